@@ -1,0 +1,17 @@
+"""The settings of a process that a `Site` started: the suite's, with the site's on top."""
+
+import json
+import os
+import time
+from datetime import timedelta
+
+from django.utils import timezone
+
+from tests.settings import *  # noqa: F403
+
+globals().update(json.loads(os.environ["HARNESS_SETTINGS"]))
+
+if skew := float(os.environ.get("CLOCK_SKEW", 0)):  # seconds by which this host's clock is fast
+    true_time, true_now = time.time, timezone.now
+    time.time = lambda: true_time() + skew
+    timezone.now = lambda: true_now() + timedelta(seconds=skew)
