@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import itertools
 import os
+import re
 import signal
 import sys
 import time
@@ -174,43 +175,40 @@ def misbehave(label, scopes):
     return MISCHIEF[label]()
 
 
-# Faults in the release that follows a body
+# Faults in the hand-off that follows a body
+
+COMMIT = re.compile(r"\bCOMMIT\b")
 
 
-def fail():
-    raise DatabaseError("A statement failed.")
-
-
-FAULTS = {"error": fail, "disconnect": drop_connection, "freeze": lambda: os.killpg(0, signal.SIGSTOP)}
-
-
-def break_statement(number, fault):
-    """Make one of this connection's coming statements fail."""
+@action(scopes=named_scopes)
+def break_hand_off(label, scopes, fault, statement=None):
+    """Make the statement of that number fail, if this worker sends so many before its next such action."""
     statements = itertools.count(1)
 
     def wrapper(execute, *arguments):
-        if next(statements) == number:
+        if next(statements) == statement:
             Journal.current().note("fault")
-            FAULTS[fault]()
+            if fault == "error":
+                raise DatabaseError("A statement failed.")
+            drop_connection()
         return execute(*arguments)
 
-    connection.execute_wrappers.append(wrapper)
-
-
-@action(scopes=named_scopes)
-def break_release(label, scopes, statement, fault):
     hold(label)
-    break_statement(statement, fault)
+    connection.execute_wrappers[:] = [wrapper]
 
 
 @action(scopes=named_scopes)
-def lose_commit_reply(label, scopes):
-    def commit():
-        del connection.commit
-        connection.commit()
+def break_commit(label, scopes, fault):
+    def wrapper(execute, sql, *arguments):
+        if not COMMIT.search(sql):
+            return execute(sql, *arguments)
+        connection.execute_wrappers.remove(wrapper)
         Journal.current().note("fault")
+        if fault == "freeze":
+            os.killpg(0, signal.SIGSTOP)
+        execute(sql, *arguments)
         drop_connection()
         raise OperationalError("The connection was lost before the server's reply.")
 
     hold(label)
-    connection.commit = commit
+    connection.execute_wrappers.append(wrapper)
