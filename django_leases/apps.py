@@ -1,0 +1,28 @@
+import logging
+
+from django.apps import AppConfig, apps
+from django.core import checks
+from django.db.backends.signals import connection_created
+from django.utils.translation import gettext_lazy as _
+
+
+class LeasesConfig(AppConfig):
+    name = "django_leases"
+    verbose_name = _("Leases")
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from django_leases import engine
+        from django_leases.checks import check
+
+        checks.register(check, "leases")
+        if apps.is_installed("django_q"):  # if not, the check says so
+            from django_q import signals
+
+            from django_leases.cluster import worker
+
+            signals.post_spawn.connect(worker.on_spawn)
+            signals.pre_execute.connect(worker.on_message)
+            signals.post_execute_in_worker.connect(worker.on_message_done)
+            connection_created.connect(worker.on_connection)
+            logging.getLogger("django-q").addFilter(engine.is_not_about_doorbells)

@@ -1,0 +1,1 @@
+"""What runs inside `qcluster`: the workers that answer doorbells, and one keeper beside them."""

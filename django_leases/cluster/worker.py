@@ -1,0 +1,168 @@
+"""A django-q2 worker that answers a doorbell: it claims, runs, and hands each lease on in place."""
+
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from django.db import close_old_connections, connections
+
+from django_leases import conf, engine
+from django_leases.cluster import inline, keeper
+from django_leases.cluster.attempt import Attempt, follow_up
+from django_leases.cluster.board import INTERRUPT, Board
+from django_leases.db import dialects
+from django_leases.declare import registry
+from django_leases.engine import Sentinel
+from django_leases.protocol import claim
+from django_leases.protocol.choose import Taker
+from django_leases.protocol.claim import Claim
+from django_leases.protocol.release import Grant
+from django_leases.signals import logger
+
+# After this long a worker goes back to django-q2, if a message is waiting there and no other worker is free.
+TURN = 0.5
+# How often a worker looks whether it should go back.
+GLANCE = 0.05
+# A worker waits in place for a rate that will allow a start within this long.
+LINGER = 0.25
+# How often a long turn applies CONN_MAX_AGE and the health checks, as Django does between requests.
+CONNECTION_AGE = 5.0
+
+_worker: Worker | None = None
+
+
+def answer() -> None:
+    """The doorbell. It never fails: django-q2 would store that among the user's tasks."""
+    if not _worker or engine.is_sync():
+        inline.run_due()
+        return
+    try:
+        _worker.take_turn()
+    except Exception:
+        logger.exception("A worker could not claim. The keeper will ring again.")
+
+
+def on_spawn(**kwargs: object) -> None:
+    global _worker
+    # `async_task(sync=True)` sends this signal too, from inside whichever process called it.
+    if not _worker and not engine.is_sync() and (sentinel := Sentinel.find()):
+        _worker = Worker(Board(sentinel))
+
+
+def on_message(task: dict[str, object], **kwargs: object) -> None:
+    if _worker and not task.get("sync"):
+        _worker.seat.busy = True
+        _worker.seat.taken += 1
+
+
+def on_message_done(task: dict[str, object], **kwargs: object) -> None:
+    if _worker and not task.get("sync"):
+        _worker.seat.busy = False
+
+
+class Worker:
+    def __init__(self, board: Board) -> None:
+        self.board, self.sentinel = board, board.sentinel
+        for conn in connections.all():
+            dialects.disown_pools(conn)
+        registry.discover()
+        self.seat = board.sit()
+        self.taker = Taker(board.holder(os.getpid()), engine.own_queue(), registry.knows)
+        self.attempt: Attempt | None = None
+        self.actions = 0
+        self._began = self._glanced = self._aged = 0.0
+        self._deputising = threading.Lock()
+        keeper.start(board)
+        signal.signal(INTERRUPT, lambda *_: self.attempt and self.attempt.interrupt())
+        threading.Thread(target=self._deputise, name="django_leases deputy", daemon=True).start()
+
+    def take_turn(self) -> None:
+        # A fork while the deputy is in the database would hand the keeper half a transaction.
+        if self._deputising.acquire(blocking=False):
+            try:
+                keeper.start(self.board)
+            finally:
+                self._deputising.release()
+        self._began = self._glanced = self._aged = time.monotonic()
+        done = Claim(self.taker, takes=not self.sentinel.is_stopping(), answers=True).run()
+        try:
+            while True:
+                self._hold(done.grant)
+                done.ring()
+                if done.grant:
+                    done = self._run(done.grant)
+                elif (
+                    (pause := 0 if done.again else done.wake_in) is not None
+                    and pause < LINGER
+                    and self._goes_on()
+                ):
+                    time.sleep(max(pause, 0.001))
+                    done = Claim(self.taker, takes=True, sweeps=True).run()
+                else:
+                    return
+        finally:
+            self._hold(None)
+
+    def _run(self, grant: Grant) -> Claim:
+        self.attempt = Attempt(grant, self.seat)
+        ending = self.attempt.run()
+        self.actions += 1
+        done = claim.hand_off(ending, self.taker, takes=self._goes_on())
+        self._hold(done.grant)
+        if done.recorded:
+            follow_up(ending)
+        else:
+            logger.warning("Action %d had lost its lease, so its outcome was not recorded.", grant.id)
+        if ending.outcome and ending.delay < LINGER and not ending.until:
+            done.wake_in = min(ending.delay, done.wake_in or LINGER)
+        return done
+
+    def _hold(self, grant: Grant | None) -> None:
+        """Shows the keeper which lease to renew. The token comes last: it makes the rest count."""
+        if grant:
+            self.seat.good_until = grant.asked_at + conf.settings().lease_ttl
+            self.seat.action_id = grant.id
+        self.seat.token = grant.token if grant else 0
+
+    def _goes_on(self) -> bool:
+        """Whether to take another action, or to go back to django-q2."""
+        now = time.monotonic()
+        if engine.is_due_for_recycling(self.actions):
+            engine.recycle()
+            return False
+        if now - self._glanced < GLANCE:
+            return True
+        is_needed = now - self._began > TURN and not self.board.idle() and self.sentinel.has_backlog()
+        if is_needed or self.sentinel.is_stopping() or self.board.keeper_is_dead():
+            return False
+        self._glanced = now
+        if now - self._aged > CONNECTION_AGE:
+            self._aged = now
+            close_old_connections()
+        return True
+
+    def _deputise(self) -> None:
+        """While the keeper is silent, does its work for this worker, and gets an idle one to start another."""
+        rung_at = 0.0
+        while True:
+            time.sleep(min(1, conf.settings().lease_ttl / 10))
+            if not self.board.keeper_is_silent():
+                continue
+            with self._deputising, suppress(Exception):
+                try:
+                    self.seat.enforce()
+                    if self.seat.token:
+                        keeper.renew_seats([self.seat])
+                finally:
+                    connections.close_all()
+            is_free = not self.seat.busy and not self.sentinel.has_backlog()
+            if is_free and time.monotonic() - rung_at > 1 and self.board.keeper_is_dead():
+                rung_at = time.monotonic()
+                self.sentinel.ring(1)
+
+
+def on_connection(connection: dialects.Connection, **kwargs: object) -> None:
+    if dialects.has_single_writer(connection) and (_worker or Sentinel.find()):
+        dialects.wait_for_writers(connection)

@@ -1,0 +1,126 @@
+"""Keeps leases alive, and takes back those whose holders have gone."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from django.db.models import Q
+
+from django_leases import db, signals
+from django_leases.db.session import Session
+from django_leases.models import Action, State, Stop
+from django_leases.protocol import claim, ledger
+from django_leases.protocol.ledger import Charged
+from django_leases.protocol.release import GRANT_COLUMNS, Ending, Grant
+
+# The expiry of a lease that is being reclaimed. From then on it cannot be renewed.
+CONDEMNED = 0
+
+
+class Standing(NamedTuple):
+    renewed: bool
+    stop: str
+
+
+@db.retrying
+def renew(leases: Mapping[int, int], due: Collection[int], ttl: float) -> dict[int, Standing]:
+    """Renews the `due` ones of `leases` (token: action id). A token that is missing from the answer is lost."""
+    held = Action.with_callers.filter(pk__in=leases.values(), token__in=leases, expires_at__gt=CONDEMNED)
+    renewed = {}
+    if due:
+        with db.atomic():
+            # A row that a slow request has locked must not hold up the others' renewals.
+            free = held.filter(token__in=due).exclude(stop=Stop.REVOKE).select_for_update(skip_locked=True)
+            renewed = dict(free.values_list("token", "pk"))
+            Action.with_callers.filter(pk__in=renewed.values()).update(expires_at=db.now() + ttl)
+    return {
+        token: Standing(token in renewed, stop) for token, stop in held.values_list("token", "stop") if token
+    }
+
+
+def reclaim_expired(limit: int = 100) -> list[Ending]:
+    """Ends the leases that nobody has renewed, and drops callers of lease() that have stopped waiting."""
+    now = db.now()
+    return reclaim(
+        Q(expires_at__lt=now),
+        lambda grant: Ending.crashed(
+            grant, f"The lease expired: {grant.holder} had stopped renewing it.", now
+        ),
+        limit,
+    )
+
+
+def reclaim(which: Q, ending_of: Callable[[Grant], Ending], limit: int = 100) -> list[Ending]:
+    """Ends leases on their holders' behalf. If this is cut short, the next sweep finds them expired."""
+    endings = []
+    for grant in _condemn(which, limit):
+        ending = ending_of(grant)
+        done = claim.hand_off(ending)
+        done.ring()
+        if done.recorded and grant.token:
+            endings.append(ending)
+            report_lost(grant)
+    return endings
+
+
+@db.retrying
+def _condemn(which: Q, limit: int) -> list[Grant]:
+    leased = Action.with_callers.filter(which, expires_at__isnull=False)
+    if not leased.exists():
+        return []
+    with db.atomic():
+        grants = [
+            Grant(*row)
+            for row in leased.select_for_update(skip_locked=True).values_list(*GRANT_COLUMNS)[:limit]
+        ]
+        Action.with_callers.filter(pk__in=[grant.id for grant in grants]).update(expires_at=CONDEMNED)
+    return grants
+
+
+def report_lost(grant: Grant) -> None:
+    signals.lease_lost.emit(
+        action_id=grant.id if grant.func else None,
+        func=grant.func,
+        scopes=grant.scopes,
+        token=grant.token,
+        holder=grant.holder,
+    )
+
+
+def find(action_id: int) -> Grant | None:
+    """The lease that a row holds now, with the charges that its grant must have made."""
+    rows = Action.with_callers.filter(pk=action_id, state=State.RUNNING, expires_at__gt=CONDEMNED)
+    if not (row := rows.values_list(*GRANT_COLUMNS, "amounts").first()):
+        return None
+    grant = Grant(*row[:-1])
+    grant.needs = Action(line=grant.line, amounts=row[-1]).needs
+    accounts = ledger.Ledger.read(grant.needs)
+    for scope, amount in grant.needs.items():
+        if (limit := accounts[scope].limit) and limit.rate:
+            grant.charged[scope] = Charged(limit.rate, ledger.bucket_of(limit.rate, grant.started_at), amount)
+    return grant
+
+
+@db.retrying
+def start_late(grant: Grant) -> None:
+    """Keeps a grant in its rates' windows for longer, because its body is starting later than it should."""
+    for scope, (rate, bucket, _) in grant.charged.items():
+        expires_at = db.now() + rate.window + rate.margin
+        db.execute(ledger.CHARGE, scope=scope, bucket=bucket, amount=0, expires_at=expires_at)
+
+
+def settle(grant: Grant, scope: str, used: int) -> None:
+    """Corrects a charge. A refund goes back to the moment of the grant; an excess counts from now."""
+    rate, bucket, amount = grant.charged[scope]
+
+    def correct() -> None:
+        now, session = db.now(), Session()
+        if used > amount:
+            ledger.charge(session, scope, rate, used - amount, now)
+        else:
+            session.add(ledger.CHARGE, scope=scope, bucket=bucket, amount=used - amount, expires_at=0.0)
+        session.send()
+
+    db.retrying(correct, repeatable=False)()
+    grant.charged[scope] = Charged(rate, bucket, used)
+    if used < amount:
+        claim.wake_after_commit([scope])
