@@ -94,9 +94,7 @@ class NotifyBroker(ORM):
             logger.warning("The broker has lost its listener, and polls until it has another: %s", error)
             self._listener.close()
             self._listener, self._listen_at = None, time.monotonic() + 1
-        found: list[tuple[int | None, str]] = [
-            (None, engine.doorbell()) for _ in range(min(doorbells, Conf.WORKERS))
-        ]
+        found: list[tuple[int | None, str]] = [(None, engine.doorbell()) for _ in range(min(doorbells, Conf.WORKERS))]
         if time.monotonic() >= self._poll_at:
             due = self.get_connection().filter(key=self.list_key, lock__lte=timezone.now())
             if messages := list(due.order_by("pk")[: Conf.BULK]):

@@ -29,8 +29,7 @@ def _scopes() -> Iterator[checks.CheckMessage]:
             start, is_template, _ = template.partition("{")
             # Only the text before a template's first field is known before a call.
             if is_template and any(
-                key.startswith(start) or ("*" in key and start.startswith(key.partition("*")[0]))
-                for key in limits
+                key.startswith(start) or ("*" in key and start.startswith(key.partition("*")[0])) for key in limits
             ):
                 continue
             if is_template or not conf.entries(template):
@@ -50,11 +49,7 @@ def _engine() -> Iterator[checks.CheckMessage]:
             hint='Add "django_q" to INSTALLED_APPS, and run migrate.',
             id="django_leases.E006",
         )
-    if (
-        not engine.is_sync()
-        and not any(engine.options().get(broker) for broker in BROKERS)
-        and not find_spec("redis")
-    ):
+    if not engine.is_sync() and not any(engine.options().get(broker) for broker in BROKERS) and not find_spec("redis"):
         yield checks.Error(
             "Q_CLUSTER names no broker, so django-q2 would use Redis, whose client is not installed.",
             hint='Add Q_CLUSTER = {"orm": "default", "workers": 8, "timeout": 600, "retry": 660} to the settings.',

@@ -147,9 +147,7 @@ class Sentinel:
 
     def has_backlog(self) -> bool:
         """Whether the cluster has fetched messages that no worker has taken."""
-        return not Queue.empty(
-            self._sentinel.task_queue
-        )  # django-q2's own count drifts when a worker is killed
+        return not Queue.empty(self._sentinel.task_queue)  # django-q2's own count drifts when a worker is killed
 
     def ring(self, count: int) -> None:
         """Rings for this cluster's own workers. Through the broker, a busy cluster could fetch the doorbell."""

@@ -46,9 +46,7 @@ class Lease:
         """Replaces the amount that was charged to a scope's rate with the amount that was really used."""
         used = values.count(used, "used", least=0)
         if scope not in self._grant.needs:
-            raise InvalidInput(
-                f"This lease has {[*self._grant.needs]}, and not {values.shown(scope)}.", "scope"
-            )
+            raise InvalidInput(f"This lease has {[*self._grant.needs]}, and not {values.shown(scope)}.", "scope")
         if scope in self._grant.charged:
             with Aside() as aside:
                 aside.run(partial(renew.settle, self._grant, scope, used))

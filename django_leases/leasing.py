@@ -46,13 +46,9 @@ class lease:
             raise RuntimeError("This lease() is in use. Call lease() again for each block.")
         for held in HELD.get():
             if not held.released and (again := held.scopes.keys() & self.needs):
-                message = (
-                    f"The scope {min(again)!r} is held here already: waiting for it could last for ever."
-                )
+                message = f"The scope {min(again)!r} is held here already: waiting for it could last for ever."
                 raise InvalidInput(message, "scopes")
-        self._hold = Hold(
-            Caller(self.needs, f"{socket.gethostname()}:{os.getpid()}", self.priority), self.timeout
-        )
+        self._hold = Hold(Caller(self.needs, f"{socket.gethostname()}:{os.getpid()}", self.priority), self.timeout)
         return self._hold
 
     def _enter(self, held: Lease) -> Lease:
@@ -176,11 +172,7 @@ class Renewer(threading.Thread):
                     Renewer._running = None
                     return
             ttl, now = conf.settings().lease_ttl, time.monotonic()
-            due = {
-                h.grant.token: h
-                for h in holds
-                if h.grant and not h.is_lost() and h.good_until - now < ttl * 0.75
-            }
+            due = {h.grant.token: h for h in holds if h.grant and not h.is_lost() and h.good_until - now < ttl * 0.75}
             if due:
                 self._renew(due, ttl, now)
 

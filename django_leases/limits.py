@@ -21,8 +21,7 @@ class Rate:
         match = _RATE.fullmatch(value.lower()) if isinstance(value, str) else None
         if not match or match[3] not in values.UNITS:
             raise InvalidInput(
-                f'{values.shown(value)} is no rate. Write "50/m", "5/2s" or "1000/h"; '
-                "the units are s, m, h, d and w.",
+                f'{values.shown(value)} is no rate. Write "50/m", "5/2s" or "1000/h"; the units are s, m, h, d and w.',
                 "rate",
             )
         window = values.seconds(f"{match[2] or 1}{match[3]}", "rate", least=0.01)
@@ -51,9 +50,7 @@ class Limit:
             value = {"rate" if is_rate else "slots": value}
         parts = {str(key).lower(): part for key, part in value.items()}
         if not parts or parts.keys() - {"slots", "rate"}:
-            raise InvalidInput(
-                f'A limit has the keys "slots" and "rate", not {values.shown([*value])}.', "limit"
-            )
+            raise InvalidInput(f'A limit has the keys "slots" and "rate", not {values.shown([*value])}.', "limit")
         slots, rate = parts.get("slots"), parts.get("rate")
         return cls(
             None if slots is None else values.count(slots, "slots"),

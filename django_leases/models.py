@@ -120,9 +120,7 @@ class Action(models.Model):
                 condition=Q(state="waiting"),
             ),
             PartialIndex(name="leases_arrivals", fields=["admit_at"], condition=Q(admit_at__isnull=False)),
-            PartialIndex(
-                name="leases_expiring", fields=["expires_at"], condition=Q(expires_at__isnull=False)
-            ),
+            PartialIndex(name="leases_expiring", fields=["expires_at"], condition=Q(expires_at__isnull=False)),
             PartialIndex(name="leases_tips", fields=["tip", "routine"], condition=Q(tip=True)),
             models.Index(name="leases_by_state", fields=["state", "since", "id"]),
         ]
@@ -191,9 +189,7 @@ class LeaseSlot(models.Model):
     amount = models.IntegerField(_("amount"))
     token = models.BigIntegerField(_("token"))
     # No constraint or index: they would slow each hand-off, and this table is only as large as the limits.
-    action = models.ForeignKey(
-        Action, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+"
-    )
+    action = models.ForeignKey(Action, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
     # Where its line stood when it was granted. It tells whom this lease has overtaken.
     tier = models.SmallIntegerField()
     turn = models.BigIntegerField()

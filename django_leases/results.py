@@ -67,9 +67,7 @@ def get(result_id: object) -> Result:
     except InvalidInput as error:
         raise TaskResultDoesNotExist(str(error)) from None
     if not (task := registry.find(action.func)):
-        raise TaskResultDoesNotExist(
-            f"Action {action.pk} calls {action.func!r}, which this code does not have."
-        )
+        raise TaskResultDoesNotExist(f"Action {action.pk} calls {action.func!r}, which this code does not have.")
     return build(task, action, action.state, action.history, action.result, action.since, action.note)
 
 
@@ -93,9 +91,7 @@ def build(
         TaskError(exception_class_path=attempt.get("error", ""), traceback=attempt.get("traceback", ""))
         for attempt in spent
     ]
-    worker_ids = [""] * (row.failures + row.crashes - len(spent)) + [
-        attempt.get("holder", "") for attempt in spent
-    ]
+    worker_ids = [""] * (row.failures + row.crashes - len(spent)) + [attempt.get("holder", "") for attempt in spent]
     if state in (State.RUNNING, State.SUCCEEDED):
         worker_ids.append(row.holder)
     elif state == State.CANCELLED and not (errors and errors[-1].exception_class_path == CANCELLED):

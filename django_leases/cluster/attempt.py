@@ -75,9 +75,7 @@ class Attempt:
             started = results.build(task, grant, State.RUNNING, grant.history)
             results.send(task_started, started)
             args = [TaskContext(task_result=started), *args] if task.takes_context else args
-        if any(
-            time.monotonic() - grant.asked_at > charged.rate.margin / 2 for charged in grant.charged.values()
-        ):
+        if any(time.monotonic() - grant.asked_at > charged.rate.margin / 2 for charged in grant.charged.values()):
             renew.start_late(grant)
         lease = Lease(grant, self._is_lost)
         if lease.lost:
@@ -115,9 +113,7 @@ class Attempt:
 
     def _is_lost(self) -> bool:
         seat = self.seat
-        return bool(
-            seat and seat.token == self.grant.token and (seat.why_stop() is Why.LOST or seat.is_lapsing())
-        )
+        return bool(seat and seat.token == self.grant.token and (seat.why_stop() is Why.LOST or seat.is_lapsing()))
 
     def interrupt(self) -> None:
         """Runs in a signal handler. It acts once, so that the body can clean up."""
@@ -141,16 +137,12 @@ def ending_after(grant: Grant, error: BaseException, now: float) -> Ending:
     if isinstance(error, LeaseLost) or not task:
         return Ending.crashed(grant, str(error), now)
     if isinstance(error, Defer):
-        delay = (
-            error.delay if error.delay is not None or error.until else _backoff(task, grant, grant.deferrals)
-        )
+        delay = error.delay if error.delay is not None or error.until else _backoff(task, grant, grant.deferrals)
         note = f"It deferred itself, and paused {error.pause}." if error.pause else "It deferred itself."
         when = {"delay": delay or 0.0, "until": error.until or 0.0}
         return Ending.of(grant, State.DEFERRED, "deferred", now, None, note=note, pause=error.pause, **when)
     if grant.failures < task.plan.retries and isinstance(error, (ActionTimeout, *task.plan.retry_on)):
-        return Ending.of(
-            grant, State.DEFERRED, "failed", now, error, delay=_backoff(task, grant, grant.failures)
-        )
+        return Ending.of(grant, State.DEFERRED, "failed", now, error, delay=_backoff(task, grant, grant.failures))
     return Ending.of(grant, State.FAILED, "failed", now, error)
 
 

@@ -27,9 +27,7 @@ def roll_back(before: dict[str, int], *, distrust: bool) -> bool:
     for conn in _open():
         depth = before.get(conn.alias, 0)
         is_manual = conn.connection is not None and conn.autocommit != conn.settings_dict["AUTOCOMMIT"]
-        is_open = len(conn.atomic_blocks) > depth or (
-            not depth and (is_manual or dialects.has_raw_transaction(conn))
-        )
+        is_open = len(conn.atomic_blocks) > depth or (not depth and (is_manual or dialects.has_raw_transaction(conn)))
         while len(conn.atomic_blocks) > depth:
             with suppress(Error):
                 conn.atomic_blocks[-1].__exit__(Error, Error(), None)

@@ -24,6 +24,4 @@ def run_due(most: int = MAX_ACTIONS) -> tuple[int, float | None]:
             if claim.hand_off(ending).recorded:
                 follow_up(ending)
             if (ran := ran + 1) > most:
-                raise RuntimeError(
-                    f"Too many actions have run. Does {done.grant.func} enqueue or defer for ever?"
-                )
+                raise RuntimeError(f"Too many actions have run. Does {done.grant.func} enqueue or defer for ever?")

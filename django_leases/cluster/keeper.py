@@ -108,9 +108,7 @@ class Keeper:
                 rest, last_error = job(), None
             except Exception as error:
                 if repr(error) != last_error:
-                    hint = " Is the database up, and has `manage.py migrate` been run?" * isinstance(
-                        error, Error
-                    )
+                    hint = " Is the database up, and has `manage.py migrate` been run?" * isinstance(error, Error)
                     logger.error("The keeper will try again: %s%s", error, hint, exc_info=not hint)
                 rest, last_error = 0.5, repr(error)
                 with suppress(Error):
@@ -148,9 +146,7 @@ class Keeper:
         if self.is_deaf and self._may_be_locked:
             self._may_be_locked = False
             if self.sentinel.unlock_backlog():
-                logger.warning(
-                    "A worker died while it waited for a message. The cluster's queue is free again."
-                )
+                logger.warning("A worker died while it waited for a message. The cluster's queue is free again.")
 
     def renew(self) -> float:
         renew_seats(self.board.occupied())

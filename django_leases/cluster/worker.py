@@ -93,11 +93,7 @@ class Worker:
                 done.ring()
                 if done.grant:
                     done = self._run(done.grant)
-                elif (
-                    (pause := 0 if done.again else done.wake_in) is not None
-                    and pause < LINGER
-                    and self._goes_on()
-                ):
+                elif (pause := 0 if done.again else done.wake_in) is not None and pause < LINGER and self._goes_on():
                     time.sleep(max(pause, 0.001))
                     done = Claim(self.taker, takes=True, sweeps=True).run()
                 else:

@@ -124,9 +124,7 @@ def has_raw_transaction(connection: Connection) -> bool:
     if raw is None or connection.vendor == "mysql":
         return False
     try:
-        return bool(
-            raw.in_transaction if connection.vendor == "sqlite" else raw.info.transaction_status in (2, 3)
-        )
+        return bool(raw.in_transaction if connection.vendor == "sqlite" else raw.info.transaction_status in (2, 3))
     except connection.Database.Error:  # type: ignore[union-attr]
         return False  # closed
 

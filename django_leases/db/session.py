@@ -112,9 +112,7 @@ class Session:
             if not reply:
                 parts.append(built)
                 continue
-            parts.append(
-                prepared.call(self.connection, built.sql, len(built.names)) if prepared else built.sql
-            )
+            parts.append(prepared.call(self.connection, built.sql, len(built.names)) if prepared else built.sql)
             values += [params[name] for name in built.names]
         try:
             cursor.execute(";".join(parts), values)
@@ -193,9 +191,7 @@ def now() -> float:
     return float(execute(NOW).rows[0][0])
 
 
-def insert_many(
-    model: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], *, or_ignore: bool
-) -> None:
+def insert_many(model: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], *, or_ignore: bool) -> None:
     conn = transactions.connection()
     words = dialects.of(conn).words if or_ignore else {"or_ignore": "", "on_conflict": ""}
     target = f"django_leases_{model} ({', '.join(columns)})"

@@ -48,9 +48,7 @@ def atomic() -> Iterator[None]:
                 cursor.execute(dialect.unguard)
 
 
-def retrying[**P, R](
-    transition: Callable[P, R], *, patience: float = 0, repeatable: bool = True
-) -> Callable[P, R]:
+def retrying[**P, R](transition: Callable[P, R], *, patience: float = 0, repeatable: bool = True) -> Callable[P, R]:
     """Retries after a deadlock, a lock timeout or a lost connection: `ATTEMPTS` times, and for `patience` s.
 
     When a connection is lost its commit may have landed, so then only a `repeatable` transition is retried.

@@ -14,9 +14,7 @@ class Defer(Exception):
     backoff applies. `pause` names a scope in which nothing starts until then.
     """
 
-    def __init__(
-        self, delay: timedelta | datetime | float | str | bytes | None = None, pause: str | None = None
-    ):
+    def __init__(self, delay: timedelta | datetime | float | str | bytes | None = None, pause: str | None = None):
         super().__init__(delay, pause)
         self.pause = None if pause is None else conf.declared(pause)
         self.delay: float | None = None

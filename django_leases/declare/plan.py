@@ -38,9 +38,7 @@ class Plan:
         self.retries = values.count(retries, "retries", least=0)
         self.retry_on = tuple(retry_on) if isinstance(retry_on, list | tuple | set) else (retry_on,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in self.retry_on):
-            raise InvalidInput(
-                f"retry_on must be exception classes, not {values.shown(retry_on)}.", "retry_on"
-            )
+            raise InvalidInput(f"retry_on must be exception classes, not {values.shown(retry_on)}.", "retry_on")
         self.max_crashes = values.count(max_crashes, "max_crashes", least=0)
         self.timeout = None if timeout is None else values.seconds(timeout, "timeout", least=0.001)
         self._base = self._duration(backoff_base, "backoff_base")
@@ -68,14 +66,10 @@ class Plan:
                 self.signature.bind(*args, **kwargs)
             except TypeError as error:
                 raise InvalidArguments(f"{self.path}{self.signature}: {error}.", "arguments") from None
-            defaults = {
-                name: p.default for name, p in self.signature.parameters.items() if p.default is not p.empty
-            }
+            defaults = {name: p.default for name, p in self.signature.parameters.items() if p.default is not p.empty}
             if len(self._shapes) < 100:
                 self._shapes[shape] = defaults
-        return Arguments(
-            args, kwargs, {**defaults, **dict(zip(self._positional, args, strict=False)), **kwargs}
-        )
+        return Arguments(args, kwargs, {**defaults, **dict(zip(self._positional, args, strict=False)), **kwargs})
 
     def call(
         self,

@@ -45,9 +45,7 @@ class Routine(LeaseTask):
 
     def declaration(self) -> Declaration:
         _, trigger, missed, overlap, args, kwargs = self.recurrence
-        return Declaration(
-            trigger, missed, overlap, self.prepare(args, kwargs)._replace(unique_key="", run_after=None)
-        )
+        return Declaration(trigger, missed, overlap, self.prepare(args, kwargs)._replace(unique_key="", run_after=None))
 
     def ticks(self, after: datetime) -> Iterator[datetime]:
         """The tick times that are later than `after`."""
@@ -77,18 +75,14 @@ def _routine(
     name = values.name(name, "name")
     try:
         if (policy := str(missed).strip().lower()) not in MISSED:
-            raise InvalidInput(
-                f"missed must be one of {', '.join(MISSED)}, not {values.shown(missed)}.", "missed"
-            )
+            raise InvalidInput(f"missed must be one of {', '.join(MISSED)}, not {values.shown(missed)}.", "missed")
         if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
             raise InvalidInput("args must be a list, and kwargs a mapping.", "arguments")
         task.plan.bind(args, kwargs)
         recurrence = Recurrence(name, triggers.parse(name, *when), policy, bool(overlap), args, kwargs)
     except InvalidInput as error:
         raise type(error)(f"Routine {name!r}: {error}", error.field) from None
-    return Routine(
-        recurrence=recurrence, **{field.name: getattr(task, field.name) for field in fields(LeaseTask)}
-    )
+    return Routine(recurrence=recurrence, **{field.name: getattr(task, field.name) for field in fields(LeaseTask)})
 
 
 def routine(
@@ -107,9 +101,7 @@ def routine(
 ) -> Callable[[Callable[..., Any]], Routine]:
     """Makes a function a routine. It is registered when a cluster starts."""
     if function is not None:
-        raise InvalidInput(
-            '@routine needs a trigger: write @routine(every=300) or @routine(cron="0 6 * * *").'
-        )
+        raise InvalidInput('@routine needs a trigger: write @routine(every=300) or @routine(cron="0 6 * * *").')
 
     def declare(func: Callable[..., Any]) -> Routine:
         task = LeaseTask(func=func, backend=OWN_BACKEND, scopes=scopes, **options)
@@ -117,9 +109,7 @@ def routine(
         made = _routine(task, own_name, (), {}, missed, overlap, every, cron, timezone, stagger)
         if registry.routines.get(made.name, made).module_path != made.module_path:
             other = registry.routines[made.name].module_path
-            raise InvalidInput(
-                f"Two routines are named {made.name!r}: {other} and {made.module_path}.", "name"
-            )
+            raise InvalidInput(f"Two routines are named {made.name!r}: {other} and {made.module_path}.", "name")
         registry.tasks[made.module_path] = registry.routines[made.name] = made
         return made
 
@@ -143,8 +133,6 @@ def register_routine(
     from django_leases.protocol import registration
 
     own = replace(as_lease_task(task), backend=OWN_BACKEND)
-    made = _routine(
-        own, name, args, {} if kwargs is None else kwargs, missed, overlap, every, cron, timezone, stagger
-    )
+    made = _routine(own, name, args, {} if kwargs is None else kwargs, missed, overlap, every, cron, timezone, stagger)
     registration.register(made)
     return made

@@ -55,9 +55,7 @@ class LeaseTask(BaseTask):
         if plan is None:
             known = ["scopes", *Options.__optional_keys__]
             for option in options.keys() - known:
-                raise InvalidInput(
-                    f"{self.module_path}: unknown option {option!r}.{conf.suggest(option, known)}"
-                )
+                raise InvalidInput(f"{self.module_path}: unknown option {option!r}.{conf.suggest(option, known)}")
             try:
                 plan = Plan(func, self.takes_context, **options)
             except InvalidInput as error:
@@ -95,9 +93,7 @@ class LeaseTask(BaseTask):
 def _keywords(kwargs: object, number: int) -> Mapping[str, Any]:
     if isinstance(kwargs, dict | Mapping):
         return kwargs
-    message = (
-        f"enqueue_many takes mappings of keyword arguments, and item {number} is {values.shown(kwargs)}."
-    )
+    message = f"enqueue_many takes mappings of keyword arguments, and item {number} is {values.shown(kwargs)}."
     raise InvalidArguments(message, "arguments")
 
 
@@ -107,9 +103,7 @@ def _own_backend() -> Any:
 
 
 def _unpickle(path: str, priority: int, queue_name: str, run_after: datetime | None, backend: str) -> Any:
-    return import_string(path).using(
-        priority=priority, queue_name=queue_name, run_after=run_after, backend=backend
-    )
+    return import_string(path).using(priority=priority, queue_name=queue_name, run_after=run_after, backend=backend)
 
 
 def as_lease_task(task: BaseTask) -> LeaseTask:
@@ -128,7 +122,5 @@ def action(
 ) -> Callable[[Callable[..., Any]], LeaseTask]:
     """Makes a function an action: each call waits for a lease on `scopes`, and runs on a cluster."""
     if function is not None or scopes is None:
-        raise InvalidArguments(
-            '@action needs scopes=: write @action(scopes=["site"]), or scopes=[] for none.'
-        )
+        raise InvalidArguments('@action needs scopes=: write @action(scopes=["site"]), or scopes=[] for none.')
     return lambda func: LeaseTask(func=func, backend=OWN_BACKEND, scopes=scopes, **options)

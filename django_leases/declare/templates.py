@@ -51,22 +51,13 @@ def of_arguments(function: Callable[..., Any], of: Signature, field: str) -> Cal
     """A function that names only some of the parameters gets just those. Any other gets the call as made."""
     parameters = signature(function).parameters.values()
     kinds = {parameter.kind for parameter in parameters}
-    names = [
-        p.name
-        for p in parameters
-        if p.kind not in _STARRED and (p.name in of.parameters or p.default is p.empty)
-    ]
-    if (
-        not kinds & {Parameter.VAR_POSITIONAL, Parameter.POSITIONAL_ONLY}
-        and set(names) <= of.parameters.keys()
-    ):
+    names = [p.name for p in parameters if p.kind not in _STARRED and (p.name in of.parameters or p.default is p.empty)]
+    if not kinds & {Parameter.VAR_POSITIONAL, Parameter.POSITIONAL_ONLY} and set(names) <= of.parameters.keys():
         if Parameter.VAR_KEYWORD in kinds:
             return lambda arguments: function(**arguments.named)
         return lambda arguments: function(**{name: arguments.named[name] for name in names})
     if not kinds & {*_STARRED} and len(names) > len(of.parameters):
-        raise InvalidInput(
-            f"The function for {field} takes {names}, but the action has {[*of.parameters]}.", field
-        )
+        raise InvalidInput(f"The function for {field} takes {names}, but the action has {[*of.parameters]}.", field)
     return lambda arguments: function(*arguments.args, **arguments.kwargs)
 
 
@@ -75,21 +66,15 @@ def amounts_of(scopes: object) -> dict[Any, Any]:
     if isinstance(scopes, str):
         return {scopes: 1}
     if not isinstance(scopes, Mapping | list | tuple | set | frozenset):
-        raise InvalidInput(
-            f"scopes must be a list, or a mapping to amounts, not {values.shown(scopes)}.", "scopes"
-        )
+        raise InvalidInput(f"scopes must be a list, or a mapping to amounts, not {values.shown(scopes)}.", "scopes")
     if len(scopes) > MAX_SCOPES:
         raise InvalidInput(f"A lease may have {MAX_SCOPES} scopes, not {len(scopes):,}.", "scopes")
-    return (
-        dict(scopes) if isinstance(scopes, Mapping) else {values.name(scope, "scope"): 1 for scope in scopes}
-    )
+    return dict(scopes) if isinstance(scopes, Mapping) else {values.name(scope, "scope"): 1 for scope in scopes}
 
 
 def needs_of(scopes: object) -> Needs:
     """Checked needs, from names that are no templates."""
-    return {
-        conf.declared(scope): values.count(amount, "amount") for scope, amount in amounts_of(scopes).items()
-    }
+    return {conf.declared(scope): values.count(amount, "amount") for scope, amount in amounts_of(scopes).items()}
 
 
 class Scopes:

@@ -71,9 +71,7 @@ def parse(name: str, every: object, cron: object, timezone: object, stagger: boo
     if every is None:
         return _cron(cron, _zone(settings.TIME_ZONE if timezone is None else timezone))
     if timezone is not None:
-        raise InvalidInput(
-            "timezone= goes with cron=. An interval is the same in every time zone.", "timezone"
-        )
+        raise InvalidInput("timezone= goes with cron=. An interval is the same in every time zone.", "timezone")
     interval = round(values.seconds(every, "every", least=1), 3)
     share = int.from_bytes(sha256(name.encode()).digest()[:4]) / 2**32
     return Interval(interval, floor(share * min(interval, MAX_STAGGER) * 1000) / 1000 if stagger else 0)
@@ -104,6 +102,4 @@ def _zone(timezone: object) -> str:
     name = str(timezone).strip()
     if zone := _zones().get(name.lower().replace(" ", "_")):
         return zone
-    raise InvalidInput(
-        f"{values.shown(name)} is no time zone.{conf.suggest(name, _zones().values())}", "timezone"
-    )
+    raise InvalidInput(f"{values.shown(name)} is no time zone.{conf.suggest(name, _zones().values())}", "timezone")

@@ -117,9 +117,7 @@ def wake_due(tx: Transaction) -> bool:
 
 def park(tx: Transaction, line: str, scope: str, until: float | None, now: float) -> None:
     """A release or an operator unparks it. If that wake is missed, the backoff cap does."""
-    tx.add(
-        PARK, name=line, scope=scope, wake_at=min(until or 1e18, now + max(1, conf.settings().backoff_cap))
-    )
+    tx.add(PARK, name=line, scope=scope, wake_at=min(until or 1e18, now + max(1, conf.settings().backoff_cap)))
 
 
 def set_apart(tx: Transaction, line: str, func: str) -> None:

@@ -43,9 +43,7 @@ class Report:
 
 def all_tips(names: list[str] | None = None) -> dict[str, list[Tip]]:
     tips, rows = defaultdict(list), Action.objects.filter(tip=True)
-    for name, *tip in (rows if names is None else rows.filter(routine__in=names)).values_list(
-        "routine", *Tip._fields
-    ):
+    for name, *tip in (rows if names is None else rows.filter(routine__in=names)).values_list("routine", *Tip._fields):
         tips[name].append(Tip(*tip))
     return tips
 
@@ -85,9 +83,7 @@ class Chain:
     def collapse(self) -> list[int]:
         """It schedules nothing and leaves the watermark."""
         keep = survivor(self.tips, self.row.watermark) if self.is_active else None
-        if cancelled := self.cut(
-            "A newer chain of its routine goes on." if keep else "Its chain has ended.", keep
-        ):
+        if cancelled := self.cut("A newer chain of its routine goes on." if keep else "Its chain has ended.", keep):
             emit = partial(
                 signals.chain_collapsed.emit,
                 routine=self.row.name,

@@ -168,9 +168,7 @@ class Choice:
         for block in blocks:
             if block.reason is Reason.OVERSIZE and head.func:
                 limit = self.ledger[block.scope].limit
-                return self._set_aside(
-                    head, f"It needs {needs[block.scope]} of {block.scope}, which has {limit}."
-                )
+                return self._set_aside(head, f"It needs {needs[block.scope]} of {block.scope}, which has {limit}.")
         last = max(blocks, key=lambda block: block.until or 0)
         if last.until:
             self.wake_at = min(last.until, self.wake_at or last.until)
@@ -190,9 +188,7 @@ class Choice:
         saving would idle the other scopes for nothing.
         """
         now, ledger = self.ledger.now, self.ledger
-        if any(
-            block.reason not in (Reason.FULL, Reason.RATE) or ledger[block.scope].saved for block in blocks
-        ):
+        if any(block.reason not in (Reason.FULL, Reason.RATE) or ledger[block.scope].saved for block in blocks):
             return {}
         full = [block.scope for block in blocks if block.reason is Reason.FULL]
         if full and (sum(needs.values()) == 1 or now - head.turn / 1e6 < PATIENCE):

@@ -53,9 +53,7 @@ def cancel(action_id: int | str | None = None, *, scope: str | None = None) -> i
 
 def _cancel(actions: QuerySet[Action]) -> int:
     # In this order, an action that starts meanwhile is caught by the second statement.
-    return cancel_pending(actions, "Cancelled.") + actions.filter(state=State.RUNNING).update(
-        stop=Stop.CANCEL
-    )
+    return cancel_pending(actions, "Cancelled.") + actions.filter(state=State.RUNNING).update(stop=Stop.CANCEL)
 
 
 def cancel_pending(actions: QuerySet[Action], note: str) -> int:

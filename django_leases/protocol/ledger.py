@@ -66,9 +66,7 @@ class Account:
     cooldown_until: float = 0
     held: int = 0
     used: int = 0  # of the rate
-    charges: list[tuple[float, int]] = field(
-        default_factory=list
-    )  # when each leaves the window, and its amount
+    charges: list[tuple[float, int]] = field(default_factory=list)  # when each leaves the window, and its amount
     saved: int = 0  # for heads that stand earlier in the order
 
     def room(self, now: float) -> int:
@@ -115,11 +113,7 @@ class Ledger:
 
     def load(self, scopes: Iterable[str]) -> None:
         """Asks for these accounts. They arrive with the session's next round trip."""
-        new = [
-            scope
-            for scope in dict.fromkeys(scopes)
-            if scope not in self._accounts and scope not in self._asked
-        ]
+        new = [scope for scope in dict.fromkeys(scopes) if scope not in self._accounts and scope not in self._asked]
         for batch in map(list, batched(new, 1000, strict=False)):
             names = list({*batch, *(entry for scope in batch for entry in conf.entries(scope))})
             asked = batch, self.session.add(ACCOUNTS, scopes=batch, names=names)
@@ -135,9 +129,7 @@ class Ledger:
         stored = {row[1]: row[2:] for row in reply.rows if row[0] == 2}
         for scope in scopes:
             entries = conf.entries(scope)
-            account = self._accounts[scope] = Account(
-                scope, conf.settings().limits[entries[0]] if entries else None
-            )
+            account = self._accounts[scope] = Account(scope, conf.settings().limits[entries[0]] if entries else None)
             # A pause on any pattern that matches holds. Of the overrides, only the scope's own and its entry's.
             for name in (*entries[::-1], scope) if stored else ():
                 if name in stored:
@@ -158,9 +150,7 @@ class Ledger:
 
     def times(self, needs: Needs) -> int:
         """How many such leases there is room for."""
-        return min(
-            (self[scope].room(self.now) // amount for scope, amount in needs.items()), default=MAX_COUNT
-        )
+        return min((self[scope].room(self.now) // amount for scope, amount in needs.items()), default=MAX_COUNT)
 
     def save(self, needs: Needs) -> None:
         for scope, amount in needs.items():

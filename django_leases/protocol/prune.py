@@ -42,9 +42,7 @@ def prune() -> bool:
         _delete(Charge.objects.filter(expires_at__lt=now - 60)),
         _delete(Sample.objects.filter(at__lt=now - KEEP_SAMPLES)),
         _delete(Cluster.objects.filter(expires_at__lt=now - 3600)),
-        _delete(
-            RoutineWatermark.with_retired.filter(retired=True, declared_at__range=(1, now - KEEP_RETIRED))
-        ),
+        _delete(RoutineWatermark.with_retired.filter(retired=True, declared_at__range=(1, now - KEEP_RETIRED))),
         _delete(plain, skip=KEEP_PLAIN_SCOPES),
     ]
     return BATCH in batches
@@ -65,9 +63,7 @@ def flag_stranded() -> bool:
     if not (ids := list(old.values_list("pk", flat=True)[:BATCH])):
         return False
     with db.atomic():
-        found = list(
-            old.filter(pk__in=ids).select_for_update(skip_locked=True).values_list("pk", "func", "line")
-        )
+        found = list(old.filter(pk__in=ids).select_for_update(skip_locked=True).values_list("pk", "func", "line"))
         Action.objects.filter(pk__in=[pk for pk, _, _ in found]).update(stranded=True)
     for pk, func, line in found:
         signals.action_stranded.emit(action_id=pk, func=func, scopes=lines.scopes_of(line))

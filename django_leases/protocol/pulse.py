@@ -40,9 +40,7 @@ def take(queue: str) -> Pulse:
     )
 
 
-def report(
-    cluster_id: str, *, idle: int, deaf: bool, ttl: float, new: Callable[[], dict[str, object]]
-) -> None:
+def report(cluster_id: str, *, idle: int, deaf: bool, ttl: float, new: Callable[[], dict[str, object]]) -> None:
     """Says that a cluster is alive. `new` gives the rest of its row, if it has none."""
     news = {"id": cluster_id, "idle": idle, "deaf": deaf, "keeper_pid": os.getpid()}
     if not db.execute(REPORT, ttl=ttl, **news).count:

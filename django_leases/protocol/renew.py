@@ -32,9 +32,7 @@ def renew(leases: Mapping[int, int], due: Collection[int], ttl: float) -> dict[i
             free = held.filter(token__in=due).exclude(stop=Stop.REVOKE).select_for_update(skip_locked=True)
             renewed = dict(free.values_list("token", "pk"))
             Action.with_callers.filter(pk__in=renewed.values()).update(expires_at=db.now() + ttl)
-    return {
-        token: Standing(token in renewed, stop) for token, stop in held.values_list("token", "stop") if token
-    }
+    return {token: Standing(token in renewed, stop) for token, stop in held.values_list("token", "stop") if token}
 
 
 def reclaim_expired(limit: int = 100) -> list[Ending]:
@@ -42,9 +40,7 @@ def reclaim_expired(limit: int = 100) -> list[Ending]:
     now = db.now()
     return reclaim(
         Q(expires_at__lt=now),
-        lambda grant: Ending.crashed(
-            grant, f"The lease expired: {grant.holder} had stopped renewing it.", now
-        ),
+        lambda grant: Ending.crashed(grant, f"The lease expired: {grant.holder} had stopped renewing it.", now),
         limit,
     )
 
@@ -68,10 +64,7 @@ def _condemn(which: Q, limit: int) -> list[Grant]:
     if not leased.exists():
         return []
     with db.atomic():
-        grants = [
-            Grant(*row)
-            for row in leased.select_for_update(skip_locked=True).values_list(*GRANT_COLUMNS)[:limit]
-        ]
+        grants = [Grant(*row) for row in leased.select_for_update(skip_locked=True).values_list(*GRANT_COLUMNS)[:limit]]
         Action.with_callers.filter(pk__in=[grant.id for grant in grants]).update(expires_at=CONDEMNED)
     return grants
 

@@ -51,16 +51,12 @@ def _assess(facts: Facts) -> tuple[str, str]:
         for line, amounts, func, turn in db.execute(FIRST_HEADS).rows
     ]
     ledger = Ledger.read((scope for action, _turn in heads for scope in action.scopes), facts.now)
-    could_run = [
-        (action, facts.now - turn / 1e6) for action, turn in heads if not ledger.blocks(action.needs)
-    ]
+    could_run = [(action, facts.now - turn / 1e6) for action, turn in heads if not ledger.blocks(action.needs)]
     for action, waited in could_run:
         if advice := _starvation(action, waited, [c for c in facts.clusters if c.queue == action.queue]):
             return "starved", advice
     if number := facts.routines["duplicate_chains"]:
-        advice = _(
-            "Routines with more than one chain: %s. To collapse them now: python manage.py leases reconcile"
-        )
+        advice = _("Routines with more than one chain: %s. To collapse them now: python manage.py leases reconcile")
         return "duplicate_chains", advice % number
     if number := facts.actions["stranded"]:
         advice = _(
@@ -79,9 +75,7 @@ def _assess(facts: Facts) -> tuple[str, str]:
             facts, [block for action, _turn in heads for block in _blocks(ledger, action)], ledger
         )
     if facts.actions["deferred"]:
-        return "saturated", _(
-            "Actions are deferred, and will run when their delays end. There is nothing to do."
-        )
+        return "saturated", _("Actions are deferred, and will run when their delays end. There is nothing to do.")
     return "ok", _("Nothing is waiting.")
 
 
@@ -96,14 +90,11 @@ def _starvation(action: Action, waited: float, clusters: list[Cluster]) -> str |
         return advice % {"queue": action.queue, "command": f"{name}python manage.py qcluster"}
     has_listeners = any(cluster.idle and not cluster.deaf for cluster in clusters)
     if not has_listeners and (deaf := next((cluster for cluster in clusters if cluster.deaf), None)):
-        advice = _(
-            "The cluster on %(host)s (pid %(pid)s) is alive, but its idle workers take no messages. Restart it."
-        )
+        advice = _("The cluster on %(host)s (pid %(pid)s) is alive, but its idle workers take no messages. Restart it.")
         return advice % {"host": deaf.host, "pid": deaf.pid}
     if has_listeners and lines.is_apart(action.line) and waited > UNKNOWN_AFTER:
         return (
-            _("No running cluster has the function %s. Deploy code that has it, or cancel its actions.")
-            % action.func
+            _("No running cluster has the function %s. Deploy code that has it, or cancel its actions.") % action.func
         )
     return None
 
@@ -115,16 +106,12 @@ def _bottleneck(facts: Facts, blocks: list[tuple[Block, int]], ledger: Ledger) -
     blocks += [(block, 1) for name in busiest for block in ledger.blocks({name: 1})]
     if not blocks:
         return _("Work is starting, or is waiting for its turn.")
-    block, amount = min(
-        blocks, key=lambda pair: busiest.index(pair[0].scope) if pair[0].scope in busiest else 99
-    )
+    block, amount = min(blocks, key=lambda pair: busiest.index(pair[0].scope) if pair[0].scope in busiest else 99)
     remedies = {
         Reason.PAUSED: _("To let it go on: python manage.py leases resume %(scope)s"),
         Reason.COOLDOWN: _("It will resume by itself."),
         Reason.UNDECLARED: _("Declare it, or: python manage.py leases cancel --scope %(scope)s"),
     }
-    remedy = remedies.get(block.reason) or _(
-        "If it can take more: python manage.py leases limit %(scope)s LIMIT"
-    )
+    remedy = remedies.get(block.reason) or _("If it can take more: python manage.py leases limit %(scope)s LIMIT")
     sentence = why.blocked(block, amount, ledger).sentence
     return f"{_('Work waits because %s.') % sentence} {remedy % {'scope': shlex.quote(block.scope)}}"

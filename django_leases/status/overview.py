@@ -44,9 +44,7 @@ def snapshot(*, most_scopes: int = 500, most_lines: int = 200_000) -> dict[str, 
 
 def _waiters(pending: int) -> dict[str, Any]:
     by_state = (Action.objects.filter(state=state).order_by("since", "pk") for state in WAITERS)
-    rows = sorted(
-        row for actions in by_state for row in actions.values_list("since", "pk", "generation")[:SAMPLE]
-    )
+    rows = sorted(row for actions in by_state for row in actions.values_list("since", "pk", "generation")[:SAMPLE])
     generations = [generation for *_, generation in rows[:SAMPLE]]
     middle = median(generations) if generations else None
     return {
@@ -60,9 +58,7 @@ def _waiters(pending: int) -> dict[str, Any]:
 
 def _cluster(cluster: Cluster, now: float) -> dict[str, Any]:
     return {
-        **{
-            name: getattr(cluster, name) for name in ("id", "queue", "host", "pid", "workers", "idle", "deaf")
-        },
+        **{name: getattr(cluster, name) for name in ("id", "queue", "host", "pid", "workers", "idle", "deaf")},
         "up_seconds": round(max(0, now - cluster.started_at)),
         "seen_seconds_ago": round(max(0, now - cluster.seen_at), 1),
     }

@@ -96,9 +96,7 @@ def _duplicated() -> QuerySet[Action, str]:
 
 def duplicates(most: int = 100) -> list[Duplicate]:
     names = list(_duplicated()[:most])
-    watermarks = dict(
-        RoutineWatermark.objects.filter(name__in=names, paused=False).values_list("name", "watermark")
-    )
+    watermarks = dict(RoutineWatermark.objects.filter(name__in=names, paused=False).values_list("name", "watermark"))
     groups = defaultdict(list)
     for tick in Action.objects.filter(tip=True, routine__in=names).order_by("-pk"):
         groups[tick.routine].append(tick)

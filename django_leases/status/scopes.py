@@ -105,9 +105,7 @@ class Census:
             "waiting": self.by_scope[account.name],
             "oldest_wait_seconds": None if oldest is None else round(max(0, now - oldest), 1),
             "paused": account.paused or cooling,
-            "resumes_in_seconds": round(account.cooldown_until - now, 1)
-            if cooling and not account.paused
-            else None,
+            "resumes_in_seconds": round(account.cooldown_until - now, 1) if cooling and not account.paused else None,
             "overridden": account.overridden,
             "declared": account.limit is not None,
         }

@@ -47,9 +47,7 @@ def blocked(block: Block, amount: int, ledger: Ledger) -> Why:
 def timed_out(needs: lines.Needs, timeout: float) -> LeaseTimeout:
     ledger = Ledger.read(needs, db.now())
     blocks = ledger.blocks(needs)
-    causes = [blocked(block, needs[block.scope], ledger).sentence for block in blocks] or [
-        "others are ahead in line"
-    ]
+    causes = [blocked(block, needs[block.scope], ledger).sentence for block in blocks] or ["others are ahead in line"]
     wait = max((block.until - ledger.now for block in blocks if block.until), default=1)
     return LeaseTimeout(f"No lease within {values.span(timeout)}: {'; '.join(causes)}.", wait)
 
@@ -59,9 +57,7 @@ def explain(actions: Sequence[Action]) -> list[Why]:
     now = db.now()
     waiting = [action for action in actions if action.state == State.WAITING]
     ledger = Ledger.read((scope for action in waiting for scope in action.scopes), now)
-    heads = dict(
-        Line.objects.filter(name__in={action.line for action in waiting}).values_list("name", "head")
-    )
+    heads = dict(Line.objects.filter(name__in={action.line for action in waiting}).values_list("name", "head"))
     queues = set(Cluster.objects.filter(expires_at__gt=now).values_list("queue", flat=True))
 
     def of(action: Action) -> Why:

@@ -90,9 +90,7 @@ def main():
     print(report.table(medians, options.systems), end="\n\n")
     print(f"Medians of {options.runs}. A ratio above 1 means that django_leases is ahead.")
     print("; ".join(f"{name}: {value}" for name, value in setting.items()))
-    print(
-        "\n".join(f"FAILED: {failure}" for failure in failures) or "No job lost, doubled or over its limit."
-    )
+    print("\n".join(f"FAILED: {failure}" for failure in failures) or "No job lost, doubled or over its limit.")
     if options.json:
         results = {"setting": setting, "medians": medians, "runs": runs, "failures": failures}
         options.json.write_text(json.dumps(results, indent=2) + "\n")

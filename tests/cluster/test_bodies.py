@@ -51,9 +51,7 @@ def test_misbehaving_bodies_end_with_a_cause_and_do_not_harm_the_next_action(sit
     site.cluster(workers=1)
 
     assert [name for name in good if not succeeded(good[name])] == []
-    assert sorted(Document.objects.values_list("title", flat=True)) == sorted(
-        f"after {name}" for name in good
-    )
+    assert sorted(Document.objects.values_list("title", flat=True)) == sorted(f"after {name}" for name in good)
     assert len(journal.runs()) == 2 * len(MISCHIEF)
     assert succeeded(bad["closed connection"])
     assert succeeded(bad["dropped connection"])

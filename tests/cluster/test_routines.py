@@ -94,9 +94,7 @@ def enqueue_added_action():
     return import_string("tests.app.release.tasks.added_action").enqueue("new action").id
 
 
-def test_an_action_that_a_worker_does_not_know_waits_for_one_that_does_and_blocks_nothing(
-    deploy, site, journal
-):
+def test_an_action_that_a_worker_does_not_know_waits_for_one_that_does_and_blocks_nothing(deploy, site, journal):
     deploy("old")
     site.call(enqueue_added_action)
     work.enqueue("behind it", ["one:a"])

@@ -76,16 +76,12 @@ def test_it_works_with_the_redis_broker(site):
 @pytest.mark.postgresql
 @pytest.mark.parametrize("broker", [{}, NOTIFY], ids=["orm", "notify"])
 def test_it_works_with_djangos_connection_pool(site, broker):
-    site.configure(
-        Q_CLUSTER=broker, DATABASES={"default": {"OPTIONS": {"pool": {"min_size": 1, "max_size": 4}}}}
-    )
+    site.configure(Q_CLUSTER=broker, DATABASES={"default": {"OPTIONS": {"pool": {"min_size": 1, "max_size": 4}}}})
     assert_works(site)
 
 
 @pytest.mark.postgresql
-@pytest.mark.skipif(
-    not (Postgres.available() and PgBouncer.available()), reason="needs postgresql and pgbouncer"
-)
+@pytest.mark.skipif(not (Postgres.available() and PgBouncer.available()), reason="needs postgresql and pgbouncer")
 @pytest.mark.parametrize("broker", [{}, NOTIFY], ids=["orm", "notify"])
 def test_it_works_behind_pgbouncer_in_transaction_mode(site, broker):
     site.use_database(site.enter_context(PgBouncer(site.enter_context(Postgres()))).url)
@@ -104,9 +100,7 @@ urlpatterns = [path("<label>/", enqueue_view)]
 
 
 @pytest.mark.urls(__name__)
-def test_under_atomic_requests_only_a_request_that_succeeds_runs_its_action(
-    site, journal, client, monkeypatch
-):
+def test_under_atomic_requests_only_a_request_that_succeeds_runs_its_action(site, journal, client, monkeypatch):
     monkeypatch.setitem(connections.settings["default"], "ATOMIC_REQUESTS", True)
     site.cluster(DATABASES={"default": {"ATOMIC_REQUESTS": True}})
     with pytest.raises(RuntimeError):
@@ -119,9 +113,7 @@ def test_under_atomic_requests_only_a_request_that_succeeds_runs_its_action(
 
 def listeners():
     with connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query ILIKE 'LISTEN%'"
-        )
+        cursor.execute("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query ILIKE 'LISTEN%'")
         return [pid for (pid,) in cursor.fetchall()]
 
 

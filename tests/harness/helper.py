@@ -22,9 +22,7 @@ def main(path, arguments, copies, output):
     connections.close_all()
     context = multiprocessing.get_context("fork")  # one start-up, however many copies
     barrier = context.Barrier(copies)
-    processes = [
-        context.Process(target=call, args=(function, arguments, barrier, output)) for _ in range(copies)
-    ]
+    processes = [context.Process(target=call, args=(function, arguments, barrier, output)) for _ in range(copies)]
     for process in processes:
         process.start()
     for process in processes:

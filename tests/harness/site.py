@@ -88,9 +88,7 @@ class Site(ExitStack):
 
     def logs(self, lines=80):
         """The end of each process's output."""
-        return "\n".join(
-            "\n".join([f"--- {host.log_path}", *host.log.splitlines()[-lines:]]) for host in self.hosts
-        )
+        return "\n".join("\n".join([f"--- {host.log_path}", *host.log.splitlines()[-lines:]]) for host in self.hosts)
 
     def _log_path(self, kind):
         return self.directory / f"{len(self.hosts)}-{kind.__name__.lower()}.log"

@@ -17,9 +17,7 @@ RETRY_DELAY = 0.01
 def limited(limit, number, seconds):
     # Advisory locks are the cheapest semaphore that PostgreSQL has: they write nothing.
     with connection.cursor() as cursor:
-        cursor.execute(
-            "SELECT slot FROM generate_series(1, %s) slot WHERE pg_try_advisory_lock(slot) LIMIT 1", [limit]
-        )
+        cursor.execute("SELECT slot FROM generate_series(1, %s) slot WHERE pg_try_advisory_lock(slot) LIMIT 1", [limit])
         if slot := cursor.fetchone():
             try:
                 return body(number, seconds)
