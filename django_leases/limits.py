@@ -9,6 +9,10 @@ from django_leases import values
 from django_leases.exceptions import InvalidInput
 
 _RATE = re.compile(r"([^/]{1,30}?)(?:/|\sper\s)\s*([0-9.]{0,18})\s*([a-z]{1,12})\s*")
+# Not "90 000/m", which means a rate alone.
+_SLOTS_AND_RATE = re.compile(
+    r"\s*([0-9]{1,9})(?: ?slots?,?|,(?=\s)|(?!\s+[0-9]{3}\b))\s+([0-9].{0,60}(?:/|\sper\s).{0,60})"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +48,9 @@ class Limit:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        """Reads what `LIMITS` and `set_limit` take: 3, "3", "50/m", None or {"slots": 3, "rate": "50/m"}."""
+        """Reads what `LIMITS` and `set_limit` take: 3, "3", "50/m", "3 50/m", None or {"slots": 3, "rate": "50/m"}."""
         if not isinstance(value, Mapping):
-            is_rate = isinstance(value, str) and re.search(r"(?i)/|\sper\s", value)
-            value = {"rate" if is_rate else "slots": value}
+            value = _parts(value) if isinstance(value, str) else {"slots": value}
         parts = {str(key).lower(): part for key, part in value.items()}
         if not parts or parts.keys() - {"slots", "rate"}:
             raise InvalidInput(f'A limit has the keys "slots" and "rate", not {values.shown([*value])}.', "limit")
@@ -68,3 +71,11 @@ class Limit:
     def __str__(self) -> str:
         slots = self.slots and f"{self.slots} slot{'s' * (self.slots > 1)}"
         return ", ".join(str(part) for part in (slots, self.rate) if part) or "unlimited"
+
+
+def _parts(text: str) -> dict[str, str | None]:
+    if text.strip().lower() in ("none", "unlimited"):
+        return {"slots": None}
+    if both := _SLOTS_AND_RATE.fullmatch(text.lower()):
+        return {"slots": both[1], "rate": both[2]}
+    return {"rate": text} if re.search(r"(?i)/|\sper\s", text) else {"slots": re.sub(r"(?i) ?slots?\s*$", "", text)}

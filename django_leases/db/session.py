@@ -92,11 +92,12 @@ class Session:
 
     def send(self) -> None:
         if not self._unsent:
-            return None
+            return
         unsent, self._unsent = self._unsent, []
         with self.connection.cursor() as cursor, self.connection.wrap_database_errors:
             if dialects.takes_batches(self.connection):
-                return self._send_together(cursor, unsent)
+                self._send_together(cursor, unsent)
+                return
             for built, second, params, reply in unsent:
                 cursor.execute(*((built,) if isinstance(built, str) else built.bind(params)))
                 if second and cursor.rowcount:

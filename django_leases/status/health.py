@@ -67,7 +67,8 @@ def _assess(facts: Facts) -> tuple[str, str]:
     for action, _waited in could_run:
         if not any(cluster.idle for cluster in facts.clusters if cluster.queue == action.queue):
             advice = _(
-                "Slots are free, but every worker of the queue %s is busy. Raise Q_CLUSTER['workers'], or start another cluster."
+                "Slots are free, but every worker of the queue %s is busy. "
+                "Raise Q_CLUSTER['workers'], or start another cluster."
             )
             return "short_of_workers", advice % action.queue
     if facts.actions["waiting"] or any(scope["waiting"] for scope in facts.scopes):

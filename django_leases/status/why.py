@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django_leases import db, lines, values
 from django_leases.exceptions import LeaseTimeout
 from django_leases.limits import Limit
-from django_leases.models import Action, Cluster, Line, State, Stop
+from django_leases.models import Action, Cluster, LeaseSlot, Line, State, Stop
 from django_leases.protocol.ledger import Block, Ledger, Reason
 
 
@@ -42,6 +42,11 @@ def blocked(block: Block, amount: int, ledger: Ledger) -> Why:
     facts = {"scope": block.scope, "amount": amount, "limit": limit, "held": account.held, **limit.as_dict()}
     facts["wait"] = duration((block.until or 0) - ledger.now)
     return Why(block.reason.value, sentences[block.reason] % facts, block.scope)
+
+
+def holders(scope: str, most: int = 50) -> list[Action]:
+    slots = LeaseSlot.objects.filter(scope=scope).values("action")
+    return list(Action.with_callers.filter(pk__in=slots).order_by("token")[:most])
 
 
 def timed_out(needs: lines.Needs, timeout: float) -> LeaseTimeout:
