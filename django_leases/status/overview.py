@@ -7,6 +7,7 @@ from django.db.models import Count
 
 from django_leases import conf, db
 from django_leases.models import WAITERS, Action, Cluster, State
+from django_leases.protocol import schedules
 from django_leases.status import health, routines, scopes
 
 SAMPLE = 500
@@ -38,6 +39,7 @@ def snapshot(*, most_scopes: int = 500, most_lines: int = 200_000) -> dict[str, 
         "waiters": _waiters(actions["waiting"] + actions["deferred"]),
         "leases": {"held": callers.get(State.RUNNING, 0), "waiting": callers.get(State.WAITING, 0)},
         "routines": facts.routines,
+        "schedules": {"duplicated": len(schedules.duplicates())},
         "clusters": [_cluster(cluster, now) for cluster in clusters],
     }
 

@@ -10,7 +10,7 @@ from django.db.models import Count, Q, QuerySet
 from django_leases import db
 from django_leases.declare.declaration import Declaration
 from django_leases.models import PENDING, Action, RoutineWatermark, State
-from django_leases.protocol import chains, schedules
+from django_leases.protocol import chains
 from django_leases.protocol.chains import Tip
 from django_leases.values import to_datetime
 
@@ -117,5 +117,4 @@ def counts(now: float) -> dict[str, int]:
         "paused": totals["all"] - totals["active"],
         "overdue": max(0, totals["active"] - punctual),
         "duplicate_chains": _duplicated().count(),
-        "duplicate_schedules": len(schedules.duplicates()),
     }

@@ -71,6 +71,8 @@ def _lines(status: Mapping[str, Any]) -> Iterator[str]:
     if any(status["leases"].values()):
         yield f"lease()   {_counts(status['leases'])}"
     yield f"routines  {_counts(status['routines'])}"
+    if duplicated := status["schedules"]["duplicated"]:
+        yield f"django-q2 {duplicated} duplicated schedules. To list them: python manage.py leases reconcile --dry-run"
     if clusters := status["clusters"]:
         yield ""
         yield from terminal.table(["CLUSTER", "QUEUE", "BUSY", "UP", "NOTE"], map(_cluster, clusters))
