@@ -4,8 +4,6 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from urllib.parse import urlencode
-from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import psutil
 import pytest
@@ -13,6 +11,7 @@ import pytest
 from testproject import providers
 from testproject.demo.services import serving
 from testproject.pipeline import client
+from tests.install_check.browser import Browser
 
 ROOT = Path(__file__).parents[1]
 
@@ -88,16 +87,7 @@ def test_it_serves_the_site_until_ctrl_c(demo, folder):
         if re.search(r" [1-9]\d*/\d+ summaries", line):
             break
     site, password = re.search(r"(http://[\d.:]+)", output)[1], re.search(r"password (\S+)", output)[1]
-    browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
-    form = browser.open(f"{site}/admin/login/").read().decode()
-    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', form)[1]
-    login = {
-        "username": "demo",
-        "password": password,
-        "csrfmiddlewaretoken": token,
-        "next": "/admin/pipeline/document/",
-    }
-    assert b"plain.txt" in browser.open(f"{site}/admin/login/", urlencode(login).encode()).read()
+    assert "plain.txt" in Browser(site, "demo", password).open("/admin/pipeline/document/")
 
     cluster = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(signal.SIGINT)
