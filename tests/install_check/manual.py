@@ -70,7 +70,7 @@ class Project:
         try:
             yield log
             assert "Traceback" not in log.read_text()
-            os.killpg(process.pid, signal.SIGTERM)
+            process.terminate()
             process.wait(30)
         except BaseException as error:
             error.add_note(f"{command}\n{log.read_text()}")
