@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple, Unpack
 
-from django.tasks import TaskResult
+from django.tasks import Task, TaskResult
 
 from django_leases import values
 from django_leases.declare import registry, triggers
@@ -45,7 +45,9 @@ class Routine(LeaseTask):
 
     def declaration(self) -> Declaration:
         _, trigger, missed, overlap, args, kwargs = self.recurrence
-        return Declaration(trigger, missed, overlap, self.prepare(args, kwargs)._replace(unique_key="", run_after=None))
+        # Sorted, so that the same keywords in another order are the same declaration.
+        call = self.prepare(args, dict(sorted(kwargs.items())))
+        return Declaration(trigger, missed, overlap, call._replace(unique_key="", run_after=None))
 
     def ticks(self, after: datetime) -> Iterator[datetime]:
         """The tick times that are later than `after`."""
@@ -59,6 +61,7 @@ class Routine(LeaseTask):
         return results.enqueue(self, self.recurrence.args, self.recurrence.kwargs, routine=self.name)
 
     def pause(self) -> None:
+        """Stops the ticks until `resume`, across restarts."""
         from django_leases.protocol import registration
 
         registration.pause_routine(self.name)
@@ -78,6 +81,8 @@ def _routine(
             raise InvalidInput(f"missed must be one of {', '.join(MISSED)}, not {values.shown(missed)}.", "missed")
         if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
             raise InvalidInput("args must be a list, and kwargs a mapping.", "arguments")
+        if overlap not in (True, False):
+            raise InvalidInput(f"overlap must be True or False, not {values.shown(overlap)}.", "overlap")
         task.plan.bind(args, kwargs)
         recurrence = Recurrence(name, triggers.parse(name, *when), policy, bool(overlap), args, kwargs)
     except InvalidInput as error:
@@ -104,6 +109,9 @@ def routine(
         raise InvalidInput('@routine needs a trigger: write @routine(every=300) or @routine(cron="0 6 * * *").')
 
     def declare(func: Callable[..., Any]) -> Routine:
+        if isinstance(func, Task):
+            advice = "Give @routine the options and drop the other decorator, or call register_routine."
+            raise InvalidInput(f"{func.module_path} is an action already. {advice}")
         task = LeaseTask(func=func, backend=OWN_BACKEND, scopes=scopes, **options)
         own_name = task.module_path if name is None else name
         made = _routine(task, own_name, (), {}, missed, overlap, every, cron, timezone, stagger)

@@ -1,5 +1,6 @@
 """When a routine ticks. Times are seconds since 1970."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,10 +36,9 @@ class Interval:
     every: float
     offset: float
 
-    def ticks(self, after: float, *, backwards: bool = False) -> Iterator[float]:
-        step = -1 if backwards else 1
-        for number in count(floor((after - self.offset) / self.every) - step, step):
-            if ((tick := round(self.offset + number * self.every, 3)) - after) * step > 0.0005:
+    def ticks(self, after: float) -> Iterator[float]:
+        for number in count(floor((after - self.offset) / self.every)):
+            if (tick := round(self.offset + number * self.every, 3)) > after:
                 yield tick
 
     def __str__(self) -> str:
@@ -50,13 +50,12 @@ class Cron:
     cron: str
     timezone: str
 
-    def _from(self, moment: float, backwards: bool = False) -> CronSim:
-        return CronSim(self.cron, datetime.fromtimestamp(moment, ZoneInfo(self.timezone)), reverse=backwards)
+    def _from(self, moment: float) -> CronSim:
+        return CronSim(self.cron, datetime.fromtimestamp(moment, ZoneInfo(self.timezone)))
 
-    def ticks(self, after: float, *, backwards: bool = False) -> Iterator[float]:
+    def ticks(self, after: float) -> Iterator[float]:
         # Started in the repeated hour of an autumn night, cronsim can give a time in the first one.
-        moments = (tick.timestamp() for tick in self._from(after, backwards))
-        return (tick for tick in moments if (tick < after if backwards else tick > after))
+        return (tick for moment in self._from(after) if (tick := moment.timestamp()) > after)
 
     def __str__(self) -> str:
         return f"{self._from(0).explain()} ({self.timezone})"
@@ -78,7 +77,9 @@ def parse(name: str, every: object, cron: object, timezone: object, stagger: boo
 
 
 def _cron(expression: object, timezone: str) -> Cron:
-    text = " ".join(values.name(expression, "cron").replace(",", " , ").split()).replace(" , ", ",")
+    text = re.sub(r" ?([,/-]) ?", r"\1", " ".join(values.name(expression, "cron").split()))
+    # To cronsim Sunday is day 0, so no range could end with it.
+    text = re.sub(r"(?i)(?<!sun)(?<!0)-sun", "-7", text)
     trigger = Cron(NICKNAMES.get(text.lower(), text.upper()), timezone)
     try:
         if len(trigger.cron.split()) != 5:

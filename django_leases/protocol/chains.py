@@ -2,24 +2,41 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
+from itertools import batched
 from typing import NamedTuple
 
-from django.db import transaction
+from django.db import Error, transaction
 
-from django_leases import db, lines, signals
+from django_leases import db, engine, lines, signals
 from django_leases.calls import Call
+from django_leases.db import Statement
 from django_leases.declare import registry
 from django_leases.declare.declaration import Declaration
 from django_leases.declare.defer import Defer
-from django_leases.exceptions import ActionCancelled
+from django_leases.exceptions import ActionCancelled, InvalidInput
 from django_leases.models import FINISHED, Action, RoutineWatermark, State
 from django_leases.protocol import arrive, control
 from django_leases.protocol.release import Grant
 from django_leases.signals import logger
+
+# How many routines one transaction locks.
+BATCH = 100
+# The longest that a run rests before it looks again whether its routine's other run has ended.
+MAX_OVERLAP_REST = 5
+
+# The first test matches the index's condition, and the second its first column.
+_TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip AND tip >= TRUE AND tip <= TRUE"
+ALL_TIPS = Statement(_TIPS)
+TIPS = Statement(f"{_TIPS} AND routine IN :names")
+BEGIN_CHAIN = Statement("UPDATE {action} SET chain = id WHERE id = :id")
+END_TIPS = Statement("UPDATE {action} SET tip = FALSE WHERE id IN :ids")
+_COLUMNS = [column.name for column in RoutineWatermark._meta.fields if not column.unique]
+SAVE = Statement(f"UPDATE {{routinewatermark}} SET {', '.join(f'{c} = :{c}' for c in _COLUMNS)} WHERE id = :id")
+RUNS_EARLIER = Statement("SELECT 1 FROM {action} WHERE state = 'running' AND routine = :name AND token < :token")
 
 
 class Tip(NamedTuple):
@@ -40,105 +57,148 @@ class Report:
     removed: list[str] = field(default_factory=list)
     broken: dict[str, str] = field(default_factory=dict)
 
+    def add_broken(self, name: str, error: Exception) -> None:
+        self.broken[name] = str(error)
+        _log_once(name, str(error))
 
-def all_tips(names: list[str] | None = None) -> dict[str, list[Tip]]:
-    tips, rows = defaultdict(list), Action.objects.filter(tip=True)
-    for name, *tip in (rows if names is None else rows.filter(routine__in=names)).values_list("routine", *Tip._fields):
+
+@lru_cache(1024)
+def _log_once(name: str, cause: str) -> None:
+    logger.error("Routine %r cannot tick. %s", name, cause)
+
+
+def all_tips(names: Sequence[str] | None = None) -> dict[str, list[Tip]]:
+    tips = defaultdict(list)
+    for name, *tip in (db.execute(ALL_TIPS) if names is None else db.execute(TIPS, names=list(names))).rows:
         tips[name].append(Tip(*tip))
     return tips
 
 
 def survivor(tips: list[Tip], watermark: int) -> Tip | None:
-    """The tip that a collapse keeps: the highest id that is not fenced."""
-    return max((tip for tip in tips if (tip.chain or tip.id) >= watermark), default=None)
+    """The tip that a collapse keeps: the highest id that is not fenced. One that has ended comes last."""
+    unfenced = (tip for tip in tips if (tip.chain or tip.id) >= watermark)
+    return max(unfenced, key=lambda tip: (tip.state not in FINISHED, tip.id), default=None)
 
 
+@dataclass(slots=True)
 class Chain:
-    """A routine's row, locked, with its tips."""
+    """A routine's row, with its tips."""
 
-    def __init__(self, row: RoutineWatermark) -> None:
-        self.row = row
-        self.tips = all_tips([row.name])[row.name]
+    row: RoutineWatermark
+    tips: list[Tip]
+    now: float
 
     @classmethod
     @contextmanager
     def locked(cls, name: str) -> Iterator[Chain]:
-        with db.atomic():
-            row = RoutineWatermark.with_retired.select_for_update().filter(name=name).first()
-            yield cls(row or RoutineWatermark(name=name, retired=True))
+        """With no row to lock it is a retired routine that has no tips, so nothing changes."""
+        with locked([name]) as found:
+            yield found[0] if found else cls(RoutineWatermark(name=name, retired=True), [], 0)
 
     @property
     def is_active(self) -> bool:
         return not (self.row.paused or self.row.retired)
 
-    def cut(self, note: str, keep: Tip | None = None) -> list[int]:
+    @property
+    def declaration(self) -> Declaration:
+        return Declaration.loads(self.row.declaration)
+
+    @property
+    def tip(self) -> Tip | None:
+        return survivor(self.tips, self.row.watermark) if self.is_active else None
+
+    @property
+    def losers(self) -> list[int]:
+        keep = self.tip
+        return sorted(tip.id for tip in self.tips if tip != keep)
+
+    @property
+    def is_missing(self) -> bool:
+        return self.is_active and (not (tip := self.tip) or tip.state in FINISHED)
+
+    def owed_tick(self) -> float | None:
+        """The tick that this chain would run next."""
+        if not (tip := self.tip):
+            return None
+        if tip.state not in FINISHED and (tip.tick_at or 0) > (self.row.last_tick or 0):
+            return tip.tick_at
+        last = max(tip.tick_at or 0, self.row.last_tick or 0) or self.now
+        return self.declaration.next_tick(last, self.now, tip.since if tip.state in FINISHED else None)
+
+    def save(self) -> None:
+        db.execute(SAVE, id=self.row.pk, **{column: getattr(self.row, column) for column in _COLUMNS})
+
+    def cut(self, note: str, keep: Tip | None = None) -> None:
         """Ends every chain but one. A tick that is running goes on, and has no successor."""
         if ids := [tip.id for tip in self.tips if tip != keep]:
-            ticks = Action.objects.filter(pk__in=ids)
-            ticks.update(tip=False)
-            control.cancel_pending(ticks, note)
+            db.execute(END_TIPS, ids=ids)
+            control.cancel_pending(Action.objects.filter(pk__in=ids), note)
         self.tips = [keep] if keep else []
-        return ids
 
-    def collapse(self) -> list[int]:
+    def collapse(self) -> None:
         """It schedules nothing and leaves the watermark."""
-        keep = survivor(self.tips, self.row.watermark) if self.is_active else None
-        if cancelled := self.cut("A newer chain of its routine goes on." if keep else "Its chain has ended.", keep):
-            emit = partial(
-                signals.chain_collapsed.emit,
-                routine=self.row.name,
-                kept=keep and keep.id,
-                cancelled=cancelled,
-            )
+        if losers := self.losers:
+            keep = self.tip
+            self.cut("A newer chain of its routine goes on." if keep else "Its chain has ended.", keep)
+            emit = partial(signals.chain_collapsed.emit, routine=self.row.name, kept=keep and keep.id, cancelled=losers)
             transaction.on_commit(emit, using=db.alias())
-        return cancelled
 
     def start(self, tick_at: float | None = None) -> None:
         """Makes a new chain, raises the watermark to it, and ends the old."""
         self.cut("Its routine has a new chain.")
-        declaration = Declaration.loads(self.row.declaration)
-        if tick_at is None:
-            tick_at = declaration.next_tick(None, max(db.now(), self.row.last_tick or 0))
-        first = self._add_tick(declaration, tick_at, None)
-        Action.objects.filter(pk=first).update(chain=first)
+        tick_at = tick_at or next(self.declaration.trigger.ticks(max(self.now, self.row.last_tick or 0)))
+        self.row.watermark = self._add_tick(tick_at, None)
         self.row.generation += 1
-        self.row.watermark = first
-        self.row.save(using=db.alias())
+        db.execute(BEGIN_CHAIN, id=self.row.watermark)
+        self.save()
 
     def advance(self) -> None:
-        """Gives the tip its successor."""
-        (tip,), declaration, now = self.tips, Declaration.loads(self.row.declaration), db.now()
-        Action.objects.filter(pk=tip.id).update(tip=False)
-        last = max(tip.tick_at or 0, self.row.last_tick or 0) or None
-        self._add_tick(declaration, declaration.next_tick(last, now), tip.chain or tip.id)
+        """Gives the tip, which has ended or has begun its run, a successor."""
+        if (tip := self.tip) and (tick_at := self.owed_tick()):
+            db.execute(END_TIPS, ids=[tip.id])
+            self._add_tick(tick_at, tip.chain or tip.id)
 
-    def _add_tick(self, declaration: Declaration, tick_at: float, chain: int | None) -> int:
-        call = current_call(declaration)._replace(run_after=tick_at)
+    def _add_tick(self, tick_at: float, chain: int | None) -> int:
+        call = current_call(self.row)._replace(run_after=tick_at)
         action_id, now = arrive.insert(call, routine=self.row.name, chain=chain, tick_at=tick_at)
         self.tips = [Tip(action_id, chain, State.SCHEDULED, tick_at, tick_at)]
-        if now and tick_at <= now:
+        # With sync=True a doorbell would run the tick at once, under this lock.
+        if now and tick_at <= now and not engine.is_sync():
             arrive.announce(call)
         return action_id
 
     def mend(self) -> None:
         """Leaves exactly one live chain, or none if the routine is not active."""
         self.collapse()
-        if self.is_active and not self.tips:
-            self.start()
-        elif self.tips and self.tips[0].state in FINISHED:
+        if self.is_missing and self.tips:
             self.advance()
+        elif self.is_missing:
+            self.start()
 
 
-def current_call(declaration: Declaration) -> Call:
-    """The routine's call, with the scopes that today's code gives it, if this process has that code."""
-    call = declaration.call
-    if task := registry.find(call.func):
+def add_rows(names: Collection[str]) -> None:
+    """Makes rows to lock, before the transaction: on MySQL, transactions that insert one new key deadlock."""
+    rows = [RoutineWatermark(name=name, retired=True) for name in sorted(names)]
+    RoutineWatermark.with_retired.bulk_create(rows, ignore_conflicts=True)
+
+
+@contextmanager
+def locked(names: Sequence[str], *, skip_locked: bool = False) -> Iterator[list[Chain]]:
+    with db.atomic():
+        rows = RoutineWatermark.with_retired.filter(name__in=names).order_by("name")
+        held = list(rows.select_for_update(skip_locked=skip_locked))
+        tips, now = all_tips(names), db.now()
+        yield [Chain(row, tips[row.name], now) for row in held]
+
+
+def current_call(row: RoutineWatermark) -> Call:
+    """A routine's call. No deploy declares a run-time routine again, so its scopes come from today's code."""
+    call = Declaration.loads(row.declaration).call
+    if not row.in_code and (task := registry.find(call.func)):
         with suppress(Exception):
             fresh = task.prepare(*json.loads(call.arguments))
-            return call._replace(
-                line=lines.name_of(lines.queue_of(call.line), lines.scopes_of(fresh.line)),
-                amounts=fresh.amounts,
-            )
+            line = lines.name_of(lines.queue_of(call.line), lines.scopes_of(fresh.line))
+            return call._replace(line=line, amounts=fresh.amounts, max_crashes=fresh.max_crashes)
     return call
 
 
@@ -151,55 +211,94 @@ def mend(name: str) -> None:
 def heal(report: Report | None = None, *, dry_run: bool = False) -> Report:
     """Collapses duplicate chains and restores missing ones. If all is well, it costs two queries."""
     report = report or Report()
-    active = dict(RoutineWatermark.objects.filter(paused=False).values_list("name", "watermark"))
+    rows = {row.name: row for row in RoutineWatermark.with_retired.defer("declaration")}
     tips = all_tips()
-    for name in sorted({*active, *tips}):
-        keep = survivor(tips[name], active[name]) if name in active else None
-        losers = sorted(tip.id for tip in tips[name] if tip != keep)
-        is_missing = name in active and (not keep or keep.state in FINISHED)
-        try:
-            if (losers or is_missing) and not dry_run:
-                mend(name)
-        except ValueError as error:
-            logger.error("Routine %r cannot tick. %s", name, error)
-            report.broken[name] = str(error)
-            continue
-        if losers:
-            report.collapsed[name] = losers
-        if is_missing:
-            report.restored.append(name)
+    ailing = {}
+    for name in sorted({*rows, *tips} - {*report.declared, *report.removed}):
+        chain = Chain(rows.get(name) or RoutineWatermark(name=name, retired=True), tips[name], 0)
+        if chain.losers or chain.is_missing:
+            ailing[name] = chain
+    if dry_run:
+        for chain in ailing.values():
+            _diagnose(chain, report)
+        return report
+    db.retrying(add_rows)(ailing.keys() - rows.keys())
+    for names in batched(ailing, BATCH, strict=False):
+        done = _heal(names)
+        report.restored += done.restored
+        report.collapsed |= done.collapsed
+        report.broken |= done.broken
     return report
 
 
 @db.retrying
+def _heal(names: Sequence[str]) -> Report:
+    report = Report()
+    # A row that a slow request has locked is left for the next time, and holds up no other.
+    with locked(names, skip_locked=True) as found:
+        for chain in found:
+            if _diagnose(chain, report):
+                chain.mend()
+            else:
+                chain.collapse()
+    return report
+
+
+def _diagnose(chain: Chain, report: Report) -> bool:
+    """Reports what mending will do. False if the chain is missing and cannot be restored."""
+    name = chain.row.name
+    if chain.losers:
+        report.collapsed[name] = chain.losers
+    if chain.is_missing:
+        try:
+            Declaration.loads(chain.row.declaration)
+        except InvalidInput as error:
+            report.add_broken(name, error)
+            return False
+        report.restored.append(name)
+    return True
+
+
 def fence(grant: Grant) -> Exception | ActionCancelled | None:
     """Decides whether a routine's action may run now, and returns what stops it, if anything."""
+    try:
+        return _fence(grant)
+    except Error:
+        logger.exception("Could not check action %d against its routine, so it will try again.", grant.id)
+        return Defer(1)
+
+
+@db.retrying
+def _fence(grant: Grant) -> Exception | ActionCancelled | None:
     with Chain.locked(grant.routine) as chain:
-        row = chain.row
-        declaration = Declaration.loads(row.declaration) if row.pk else None
-        if grant.chain is not None and (note := _refusal(chain, grant, declaration)):
-            return ActionCancelled(note)
-        if declaration and not declaration.overlap:
-            running = Action.objects.filter(state=State.RUNNING, routine=row.name, token__lt=grant.token)
-            return Defer(0.5) if running.exists() else None
+        row, tick_at = chain.row, None
+        if grant.chain is not None:
+            chain.collapse()
+            if note := _refusal(chain, grant):
+                return ActionCancelled(note)
+            tick_at = next((tip.tick_at for tip in chain.tips if tip.id == grant.id), None)
+        if row.retired:
+            return None
+        if not chain.declaration.overlap and db.execute(RUNS_EARLIER, name=row.name, token=grant.token).rows:
+            return Defer(min(0.25 * (grant.deferrals + 1), MAX_OVERLAP_REST))
+        if tick_at:
+            row.last_tick, row.last_action = tick_at, grant.id
+            chain.save()
+            if chain.declaration.overlap:
+                chain.advance()
         return None
 
 
-def _refusal(chain: Chain, grant: Grant, declaration: Declaration | None) -> str | None:
+def _refusal(chain: Chain, grant: Grant) -> str | None:
+    """Why a tick must not run, if it must not."""
     row = chain.row
-    chain.collapse()
-    if not declaration or not chain.is_active or (grant.chain or 0) < row.watermark:
+    if not chain.is_active or (grant.chain or 0) < row.watermark:
         return "Its chain has ended."
     tip = chain.tips[0] if chain.tips and chain.tips[0].id == grant.id else None
-    if row.last_action == grant.id or (grant.history and not tip and declaration.overlap):
+    if row.last_action == grant.id or (grant.history and not tip and chain.declaration.overlap):
         return None  # a further attempt at a tick that has passed this fence
     if not tip or tip.tick_at is None:
         return "A newer chain of its routine goes on."
     if tip.tick_at <= (row.last_tick or 0):
         return "Another action has run this tick."
-    if declaration.skips(tip.tick_at, tip.since):
-        return "The tick was missed."
-    RoutineWatermark.objects.filter(pk=row.pk).update(last_tick=tip.tick_at, last_action=grant.id)
-    if declaration.overlap:
-        chain.advance()
-    return None
+    return "The tick was missed." if chain.declaration.skips(tip.tick_at, tip.since) else None

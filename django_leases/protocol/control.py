@@ -1,6 +1,6 @@
 """What operators do. Each commits with the caller's transaction, and none takes the turnstile inside it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from django.db import IntegrityError
@@ -46,13 +46,20 @@ def _set(scope: str, **changes: object) -> None:
 def cancel(action_id: int | str | None = None, *, scope: str | None = None) -> int:
     """Cancels an action, or all that need a scope, and returns how many.
 
-    A running body is interrupted, and keeps its slots until it has stopped.
+    A running body is interrupted, and keeps its slots until it has stopped. Clearing a scope's backlog spares
+    the ticks that are not due yet.
     """
-    return _change(_select(action_id, scope).filter(state__in=[*PENDING, State.RUNNING]), _cancel)
+    actions = _select(action_id, scope)
+    if scope:
+        actions = actions.exclude(tip=True, state=State.SCHEDULED)
+    # A line may be parked for a head that has now gone, with room for the next.
+    unpark = ["*"] if scope else get(action_id).scopes
+    return _change(actions.filter(state__in=[*PENDING, State.RUNNING]), _cancel, unpark)
 
 
 def _cancel(actions: QuerySet[Action]) -> int:
-    # In this order, an action that starts meanwhile is caught by the second statement.
+    # Locked, so that none slips between the two statements by starting or deferring.
+    list(actions.select_for_update().values_list("pk"))
     return cancel_pending(actions, "Cancelled.") + actions.filter(state=State.RUNNING).update(stop=Stop.CANCEL)
 
 
@@ -84,15 +91,9 @@ def retry(action_id: int | str | None = None, *, scope: str | None = None) -> in
 
 def _retry(actions: QuerySet[Action]) -> int:
     now = db.now()
-    # A tick that is retried leaves its chain, and is like `run_now`.
-    anew: dict[str, Any] = {
-        "state": State.WAITING,
-        "generation": F("generation") + 1,
-        "chain": None,
-        "tip": False,
-    }
-    anew |= {"since": now, "admit_at": now, "failures": 0, "crashes": 0, "deferrals": 0}
-    anew |= {"stranded": False, "stop": "", "note": ""}
+    anew: dict[str, Any] = {"state": State.WAITING, "generation": F("generation") + 1, "since": now, "admit_at": now}
+    anew |= {"failures": 0, "crashes": 0, "deferrals": 0, "stranded": False, "stop": "", "note": ""}
+    anew |= {"chain": None, "tip": False}  # a tick leaves its chain, and is like `run_now`
     retried = actions.filter(unique_key="").update(**anew)
     for pk, func, key in actions.exclude(unique_key="").values_list("pk", "func", "unique_key"):
         try:
@@ -138,7 +139,9 @@ def _select(action_id: object, scope: str | None) -> QuerySet[Action]:
     return actions
 
 
-def _change(actions: QuerySet[Action], transition: Callable[[QuerySet[Action]], int]) -> int:
+def _change(
+    actions: QuerySet[Action], transition: Callable[[QuerySet[Action]], int], unpark: Collection[str] = ()
+) -> int:
     """Applies a transition in short transactions, so that a million rows stall nobody."""
 
     @db.retrying
@@ -151,5 +154,5 @@ def _change(actions: QuerySet[Action], transition: Callable[[QuerySet[Action]], 
         changed += change(ids)
         after = ids[-1]
     if changed:
-        wake_after_commit()
+        wake_after_commit(unpark)
     return changed

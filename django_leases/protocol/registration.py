@@ -1,70 +1,57 @@
-"""Brings the routines' rows in line with what is declared. It is single-flight on each watermark's row."""
+"""Brings the routines' rows in line with what is declared. It is single-flight on each watermark's row.
+
+Which code is newer cannot be seen, and a rollback must win too. So the later start has the newer word: a row
+keeps when the process that changed it had started, and one that started earlier leaves it alone.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from itertools import batched
+
+from django.db import OperationalError
 
 from django_leases import STARTED, conf, db, values
-from django_leases.db import Statement
 from django_leases.declare import registry
 from django_leases.declare.declaration import Declaration
 from django_leases.declare.routines import Routine
 from django_leases.exceptions import InvalidInput, NotFound
-from django_leases.models import PENDING, RoutineWatermark
+from django_leases.models import RoutineWatermark
 from django_leases.protocol import arrive, chains
 from django_leases.protocol.chains import Chain, Report
-from django_leases.signals import logger
-
-# A row to lock, made outside the transaction: on MySQL, transactions that insert one new key deadlock.
-ADD = Statement("""
-    INSERT {or_ignore} INTO {routinewatermark}
-    (name, declaration, in_code, declared_at, retired, paused, generation, watermark)
-    VALUES (:name, '', :in_code, 0, TRUE, FALSE, 0, 0) {on_conflict}
-""")
 
 
-def process_start() -> float:
-    """When this process loaded its code, on the database's clock. The later start has the newer word."""
-    return db.now() - (time.monotonic() - STARTED)
+def process_start(now: float | None = None) -> float:
+    """When this process loaded its code, on the database's clock."""
+    return (now or db.now()) - (time.monotonic() - STARTED)
 
 
 def reconcile(*, dry_run: bool = False, since: float | None = None) -> Report:
     """Registers the routines in this code, retires those that have left it, and heals every chain.
 
-    Nothing that a process which started after `since` has declared is changed.
+    Nothing that a process which started after `since` has declared is changed. Without `since`, nothing that
+    anyone has declared is: a web server starts new processes on old code all the time.
     """
-    since = process_start() if since is None else since
     registry.discover()
-    report = Report()
+    report, texts = Report(), {}
     rows = {row.name: row for row in RoutineWatermark.with_retired.all()}
-
-    def change(names: list[str], name: str, transition: Callable[[], bool]) -> None:
-        if (name not in rows or rows[name].declared_at <= since) and (dry_run or transition()):
-            names.append(name)
-
     for name, routine in sorted(registry.routines.items()):
         try:
             text = _checked(routine)
         except Exception as error:
-            logger.error("Routine %r cannot be registered. %s", name, error)
-            report.broken[name] = str(error)
+            report.add_broken(name, error)
             continue
-        if name not in rows or not _is_as_declared(rows[name], text, in_code=True):
-            change(report.declared, name, partial(_declare, name, text, since))
-    for name, row in rows.items():
-        if row.in_code and not row.retired and name not in registry.routines:
-            change(report.removed, name, partial(_retire, name, since))
+        if name not in rows or _is_changed_by_code(rows[name], text, since):
+            texts[name] = text
+    gone = sorted(name for name, row in rows.items() if name not in registry.routines and _has_left_code(row, since))
+    if dry_run:
+        report.declared, report.removed = list(texts), gone
+    else:
+        for names in batched(texts, chains.BATCH, strict=False):
+            report.declared += _declare_in_code({name: texts[name] for name in names}, since)
+        for names in batched(gone, chains.BATCH, strict=False):
+            report.removed += _retire_from_code(names, since or 0)
     return chains.heal(report, dry_run=dry_run)
-
-
-def register(routine: Routine) -> None:
-    _declare(routine.name, _checked(routine), None)
-
-
-def unregister_routine(name: str) -> bool:
-    """Stops a routine for good, and returns whether there was one. A tick that is running finishes."""
-    return _retire(values.name(name, "name"), None)
 
 
 def _checked(routine: Routine) -> str:
@@ -74,48 +61,93 @@ def _checked(routine: Routine) -> str:
 
 
 def _is_as_declared(row: RoutineWatermark, text: str, *, in_code: bool) -> bool:
-    return row.declaration == text and not row.retired and (row.in_code or not in_code)
+    return (row.declaration, row.in_code, row.retired) == (text, in_code, False)
+
+
+def _is_changed_by_code(row: RoutineWatermark, text: str, since: float | None) -> bool:
+    has_say = not row.declaration if since is None else row.declared_at <= since
+    return has_say and not _is_as_declared(row, text, in_code=True)
+
+
+def _has_left_code(row: RoutineWatermark, since: float | None) -> bool:
+    return since is not None and row.in_code and not row.retired and row.declared_at <= since
 
 
 @db.retrying
-def _declare(name: str, text: str, since: float | None) -> bool:
-    """`since` is None at run time, where the latest call always has the last word."""
-    in_code = since is not None
-    if not RoutineWatermark.with_retired.filter(name=name).exists():
-        db.execute(ADD, name=name, in_code=in_code)
+def _declare_in_code(texts: Mapping[str, str], since: float | None) -> list[str]:
+    known = RoutineWatermark.with_retired.filter(name__in=texts).values_list("name", flat=True)
+    chains.add_rows(texts.keys() - set(known))
+    with chains.locked(list(texts)) as found:
+        changed = [chain for chain in found if _is_changed_by_code(chain.row, texts[chain.row.name], since)]
+        for chain in changed:
+            _declare(chain, texts[chain.row.name], since or process_start(chain.now), in_code=True)
+    return [chain.row.name for chain in changed]
+
+
+@db.retrying
+def _retire_from_code(names: Sequence[str], since: float) -> list[str]:
+    with chains.locked(names) as found:
+        gone = [chain for chain in found if _has_left_code(chain.row, since)]
+        for chain in gone:
+            _retire(chain, since)  # a rollback finds it paused, if it was
+    return [chain.row.name for chain in gone]
+
+
+def _declare(chain: Chain, text: str, started: float, *, in_code: bool) -> None:
+    row, tick_at = chain.row, None
+    with suppress(InvalidInput):
+        if chain.tips and chain.declaration.trigger == Declaration.loads(text).trigger:
+            tick_at = chain.owed_tick()  # the schedule is the same, so no tick is lost
+    row.declaration, row.in_code, row.retired, row.declared_at = text, in_code, False, started
+    if row.paused:
+        chain.save()
+    else:
+        chain.start(tick_at)
+
+
+def _retire(chain: Chain, when: float) -> None:
+    chain.cut("Its routine has been removed.")
+    chain.row.retired, chain.row.declared_at = True, when
+    chain.save()
+
+
+@db.retrying
+def register(routine: Routine) -> None:
+    """Declares a routine at run time. Such a routine is data, so among these calls the latest wins."""
+    name, text = routine.name, _checked(routine)
+    row = RoutineWatermark.with_retired.filter(name=name).first()
+    if row and row.in_code:
+        registry.discover()
+    if name in registry.routines:
+        raise InvalidInput(f"The routine {name!r} is declared in code. Choose another name.", "name")
+    if not row:
+        chains.add_rows([name])
+    elif _is_as_declared(row, text, in_code=False):
+        seen = Chain(row, chains.all_tips([name])[name], 0)
+        if not seen.losers and not seen.is_missing:
+            return
     with Chain.locked(name) as chain:
-        row = chain.row
-        if _is_as_declared(row, text, in_code=in_code) or (since is not None and row.declared_at > since):
+        row, started = chain.row, process_start(chain.now)
+        if not row.pk:
+            raise OperationalError(f"The row of the routine {name!r} was deleted while it was being registered.")
+        is_in_newer_code = row.in_code and not row.retired and row.declared_at > started
+        if is_in_newer_code or _is_as_declared(row, text, in_code=False):
             chain.mend()
-            return False
-        if not in_code and row.in_code and not row.retired and name in registry.routines:
-            raise InvalidInput(f"The routine {name!r} is declared in code. Choose another name.", "name")
-        tip, tick_at = chains.survivor(chain.tips, row.watermark), None
-        with suppress(ValueError):
-            if (
-                tip
-                and tip.state in PENDING
-                and Declaration.loads(row.declaration).trigger == Declaration.loads(text).trigger
-            ):
-                tick_at = tip.tick_at  # only the call has changed, so its tick is not lost
-        row.declaration, row.in_code, row.retired, row.declared_at = text, in_code, False, since or 0
-        if row.paused:
-            row.save(using=db.alias())
         else:
-            chain.start(tick_at)
-        return True
+            _declare(chain, text, max(started, row.declared_at), in_code=False)
 
 
 @db.retrying
-def _retire(name: str, since: float | None) -> bool:
-    with Chain.locked(name) as chain:
-        row = chain.row
-        if row.retired or (since is not None and row.declared_at > since):
+def unregister_routine(name: str) -> bool:
+    """Stops a routine, and returns whether there was one. A tick that is running finishes.
+
+    One that is in code comes back when a cluster next starts: pause that instead.
+    """
+    with Chain.locked(values.name(name, "name")) as chain:
+        if chain.row.retired:
             return False
-        chain.cut("Its routine has been removed.")
-        # A rollback finds a routine paused as it was. One that is registered anew starts afresh.
-        row.retired, row.paused, row.declared_at = True, row.paused and since is not None, since or db.now()
-        row.save(using=db.alias())
+        chain.row.paused = False  # one that is registered anew starts afresh
+        _retire(chain, chain.now)
         return True
 
 
@@ -124,11 +156,11 @@ def get(name: str) -> RoutineWatermark:
     rows = RoutineWatermark.objects.filter(name=values.name(name, "name"))
     registry.discover()
     if name in registry.routines and not rows.exists():
-        _declare(name, _checked(registry.routines[name]), process_start())
+        _declare_in_code({name: _checked(registry.routines[name])}, None)
     if row := rows.first():
         return row
-    known = RoutineWatermark.objects.values_list("name", flat=True)[:1000]
-    raise NotFound(f"No routine is named {name!r}.{conf.suggest(name, [*known, *registry.routines])}", "name")
+    known = {*RoutineWatermark.objects.values_list("name", flat=True)[:1000], *registry.routines} - {name}
+    raise NotFound(f"No routine is named {name!r}.{conf.suggest(name, known)}", "name")
 
 
 def pause_routine(name: str) -> None:
@@ -143,21 +175,16 @@ def resume_routine(name: str) -> None:
 @db.retrying
 def _set_paused(name: str, paused: bool) -> None:
     with Chain.locked(name) as chain:
-        chain.row.paused = paused
-        RoutineWatermark.objects.filter(name=name).update(paused=paused)
-        if paused:
+        if chain.row.paused != paused and not chain.row.retired:
             chain.cut("Its routine was paused.")
+            chain.row.paused = paused
+            chain.save()
         chain.mend()
 
 
 def run_now(name: str) -> int:
     """Enqueues one run of a routine besides its ticks, and returns the action's id."""
-    try:
-        call = chains.current_call(Declaration.loads(get(name).declaration))
-    except InvalidInput:
-        raise
-    except ValueError as error:
-        raise InvalidInput(str(error), "name") from None
+    call = chains.current_call(get(name))
     action_id, _ = arrive.enqueue(call, routine=name)
     arrive.announce(call)
     return action_id

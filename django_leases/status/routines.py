@@ -9,6 +9,7 @@ from django.db.models import Count, Q, QuerySet
 
 from django_leases import db
 from django_leases.declare.declaration import Declaration
+from django_leases.exceptions import InvalidInput
 from django_leases.models import PENDING, Action, RoutineWatermark, State
 from django_leases.protocol import chains
 from django_leases.protocol.chains import Tip
@@ -16,6 +17,7 @@ from django_leases.values import to_datetime
 
 # A tick that has not started this long after its time is overdue.
 OVERDUE_AFTER = 10
+UNDER_WAY = [State.RUNNING, State.DEFERRED]
 
 
 class RoutineStatus(TypedDict):
@@ -53,22 +55,17 @@ def describe(rows: Iterable[RoutineWatermark]) -> list[RoutineStatus]:
 
 
 def _status(row: RoutineWatermark, tips: list[Tip], now: float) -> RoutineStatus:
-    tip = chains.survivor(tips, row.watermark)
-    pending = tip if tip and tip.state in PENDING else None
+    tip = None if row.paused else chains.survivor(tips, row.watermark)
+    pending = tip if tip and tip.state in PENDING and (tip.tick_at or 0) > (row.last_tick or 0) else None
     next_tick = pending.tick_at if pending else None
     try:
         declared = Declaration.loads(row.declaration)
-        func, schedule, missed, overlap = (
-            declared.call.func,
-            str(declared.trigger),
-            declared.missed,
-            declared.overlap,
-        )
+        func, schedule, missed, overlap = declared.call.func, str(declared.trigger), declared.missed, declared.overlap
         if tip and not pending:
-            next_tick = declared.next_tick(tip.tick_at, now)
-    except ValueError as error:
+            next_tick = declared.next_tick(tip.tick_at or now, now)
+    except InvalidInput as error:
         func, schedule, missed, overlap = "", str(error), "", False
-    is_late = tip is None or (tip.state != State.RUNNING and (tip.tick_at or 0) < now - OVERDUE_AFTER)
+    is_late = not any(tip.state in UNDER_WAY or (tip.tick_at or 0) >= now - OVERDUE_AFTER for tip in tips)
     return {
         "name": row.name,
         "func": func,
@@ -109,12 +106,12 @@ def duplicates(most: int = 100) -> list[Duplicate]:
 
 
 def counts(now: float) -> dict[str, int]:
+    on_time = Action.objects.filter(Q(state__in=UNDER_WAY) | Q(tick_at__gte=now - OVERDUE_AFTER), tip=True)
+    active = RoutineWatermark.objects.filter(paused=False)
     totals = RoutineWatermark.objects.aggregate(active=Count("pk", filter=Q(paused=False)), all=Count("pk"))
-    on_time = Q(state=State.RUNNING) | Q(tick_at__gte=now - OVERDUE_AFTER)
-    punctual = Action.objects.filter(on_time, tip=True).values("routine").distinct().count()
     return {
         "active": totals["active"],
         "paused": totals["all"] - totals["active"],
-        "overdue": max(0, totals["active"] - punctual),
+        "overdue": active.exclude(name__in=on_time.values("routine")).count(),
         "duplicate_chains": _duplicated().count(),
     }
