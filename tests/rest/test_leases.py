@@ -1,4 +1,7 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from threading import Barrier
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +13,7 @@ from django_leases.models import Action, LeaseSlot
 from django_leases.rest import leases
 from django_leases.testing import drain
 from tests.rest import tasks
-from tests.rest.support import AWKWARD_NAMES, Api, account
+from tests.rest.support import AWKWARD_NAMES, Api, account, schema
 
 
 def age(held, seconds):
@@ -176,3 +179,18 @@ def test_a_lease_is_committed_at_once_under_atomic_requests(api, monkeypatch):
     while_waiting(monkeypatch, look_from_another_connection)
     api.post("leases/", 503, scopes=["one:a"], timeout=10)
     assert seen == ["running", "waiting"]
+
+
+@pytest.mark.django_db(transaction=True)
+def test_racing_services_get_exactly_the_limit(api):
+    ready = Barrier(6)
+    schema()  # built before the race, and once
+
+    def acquire(_):
+        with closing(connection):
+            ready.wait(30)
+            return Api(api.user).send("post", "leases/", {"scopes": ["two:a"], "timeout": 0.2}).status_code
+
+    with ThreadPoolExecutor(6) as pool:
+        assert sorted(pool.map(acquire, range(6))) == [201] * 2 + [429] * 4
+    assert (LeaseSlot.objects.count(), Action.with_callers.count()) == (2, 2)
