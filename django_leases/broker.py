@@ -109,7 +109,7 @@ class NotifyBroker(ORM):
         if not self._listener and time.monotonic() >= self._listen_at and dialects.has_psycopg3(conn):
             self._listen_at = time.monotonic() + RELISTEN_AFTER
             with suppress(conn.Database.Error):
-                listener = conn.Database.connect(**conn.get_connection_params(), autocommit=True)
+                listener = dialects.connect(conn, autocommit=True)
                 if dialects.is_direct(listener):
                     listener.execute(f"LISTEN {_channel(self.list_key)}")
                     self._listener, self._poll_at = listener, 0

@@ -4,7 +4,6 @@ import logging
 import sys
 from contextlib import suppress
 from datetime import timedelta
-from functools import cache
 from multiprocessing import parent_process
 from multiprocessing.queues import Queue
 from queue import Full
@@ -47,6 +46,11 @@ def own_queue() -> str:
     return DEFAULT_QUEUE if cluster_of(DEFAULT_QUEUE) == Conf.CLUSTER_NAME else str(Conf.CLUSTER_NAME)
 
 
+def database_to_wait_for() -> str | None:
+    """The ORM broker's database, if this process is about to start a cluster."""
+    return options().get("orm") if sys.argv[1:2] == ["qcluster"] and not {"-h", "--help"} & {*sys.argv} else None
+
+
 def is_sync() -> bool:
     return bool(Conf.SYNC)
 
@@ -73,7 +77,6 @@ def doorbell() -> str:
     return str(SignedPackage.dumps(_doorbell()))
 
 
-@cache
 def _broker_class() -> type:
     if Conf.BROKER_CLASS:
         return import_string(Conf.BROKER_CLASS)  # type: ignore[no-any-return]
@@ -126,7 +129,7 @@ class Sentinel:
     """A cluster's sentinel, as the processes that it has forked see it."""
 
     def __init__(self, sentinel: Any) -> None:
-        self._sentinel = sentinel
+        self._sentinel, self._is_stopping = sentinel, False
         self.id: str = sentinel.cluster_id.hex
         self.pid: int = sentinel.pid
         self.workers: int = int(sentinel.pool_size)
@@ -143,7 +146,9 @@ class Sentinel:
         return None
 
     def is_stopping(self) -> bool:
-        return bool(self._sentinel.stop_event.is_set())
+        # Not `is_set()`: it takes a lock, and a process that is killed or frozen there hangs the whole cluster.
+        self._is_stopping = self._is_stopping or not self._sentinel.stop_event._flag._semlock._is_zero()
+        return self._is_stopping
 
     def has_backlog(self) -> bool:
         """Whether the cluster has fetched messages that no worker has taken."""

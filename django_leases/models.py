@@ -27,12 +27,12 @@ def starts_as(value: object) -> dict[str, Any]:
 class Primary[M: models.Model](models.Manager[M]):
     """Reads from the database that we write to: a replica's past is no basis for a transition."""
 
-    def __init__(self, only: Q | None = None) -> None:
+    def __init__(self, condition: Q | None = None) -> None:
         super().__init__()
-        self.only = only or Q()
+        self._condition = condition or Q()
 
     def get_queryset(self) -> models.QuerySet[M]:
-        return super().get_queryset().using(self._db or db.alias()).filter(self.only)
+        return super().get_queryset().using(self._db or db.alias()).filter(self._condition)
 
 
 class State(models.TextChoices):
@@ -243,6 +243,7 @@ class Turnstile(Bookkeeping):
 
     id = models.IntegerField(primary_key=True)
     token = models.BigIntegerField()
+    previous = models.BigIntegerField(**starts_as(0))  # the token of whoever passed before
     skew = models.FloatField(**starts_as(0))  # how far a test has moved time on
 
 
@@ -261,12 +262,14 @@ class Line(Bookkeeping):
     head = models.BigIntegerField()
     tier = models.SmallIntegerField()
     turn = models.BigIntegerField()  # when it arrived or was last served, in microseconds
+    opener = models.BigIntegerField()  # its first action: it orders the lines that arrived together
+    streak = models.BigIntegerField(**starts_as(0))  # the token of its latest grant, if it would win again
     parked_on = NameField(max_length=MAX_NAME, **starts_as(""))  # out of the race until this scope has room
     wake_at = models.FloatField(null=True)
 
     class Meta(Bookkeeping.Meta):
         indexes = [
-            models.Index(name="leases_line_order", fields=["parked_on", "lane", "tier", "turn", "head"]),
+            models.Index(name="leases_line_order", fields=["parked_on", "lane", "tier", "turn", "opener"]),
             PartialIndex(name="leases_line_wake", fields=["wake_at"], condition=Q(wake_at__isnull=False)),
         ]
 

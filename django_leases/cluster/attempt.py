@@ -10,8 +10,10 @@ from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync
+from django.conf import settings
 from django.tasks import TaskContext
 from django.tasks.signals import task_finished, task_started
+from django.utils.log import RequireDebugTrue
 
 from django_leases import conf, engine, results, signals, values
 from django_leases.cluster import hygiene
@@ -23,7 +25,8 @@ from django_leases.exceptions import ActionCancelled, ActionTimeout, Interrupted
 from django_leases.holding import HELD, Lease
 from django_leases.models import State
 from django_leases.protocol import chains, renew
-from django_leases.protocol.release import Ending, Grant
+from django_leases.protocol.grant import Grant
+from django_leases.protocol.release import Ending
 from django_leases.signals import logger
 
 _tasks_logger = logging.getLogger("django.tasks")
@@ -187,4 +190,14 @@ def _send_finished(task: LeaseTask, ending: Ending) -> None:
 
 def _is_heard(signal: Any) -> bool:
     """Django's own receiver only logs, and a `TaskResult` is a good part of a hand-off's cost."""
-    return len(signal.receivers) > 1 or _tasks_logger.isEnabledFor(logging.INFO)
+    if len(signal.receivers) > 1:
+        return True
+    log = _tasks_logger if _tasks_logger.isEnabledFor(logging.INFO) else None
+    while log:
+        for handler in log.handlers:
+            # Django's default handler for INFO is silent without DEBUG.
+            is_silent = not settings.DEBUG and any(isinstance(f, RequireDebugTrue) for f in handler.filters)
+            if handler.level <= logging.INFO and not is_silent:
+                return True
+        log = log.parent if log.propagate else None
+    return False

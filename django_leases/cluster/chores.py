@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from django_leases import conf, db
 from django_leases.cluster.board import Board
@@ -19,6 +20,7 @@ class Chores:
         # Each chore, and how often it is due. One that returns True has more to do at once.
         self.every: dict[Callable[[], object], float] = {
             chains.heal: 5,
+            partial(register, board): 30,
             sample: SAMPLE,
             prune.flag_stranded: min(60, max(1, settings.stranded_after / 2)),
             prune.prune: min(300, max(1, min(settings.keep_finished, settings.keep_failed) / 2)),
@@ -29,7 +31,9 @@ class Chores:
     def run(self) -> float:
         """Does the chore that is most due, and returns how long until the next."""
         if not self.board.header.registered:
-            self._register()
+            register(self.board)
+            _list_scopes(conf.settings().limits)
+            claim.wake_after_commit(["*"])  # the limits in the settings may have changed
             self.board.header.registered = True
         chore = min(self.due, key=self.due.__getitem__)
         if self.due[chore] <= time.monotonic():
@@ -38,15 +42,13 @@ class Chores:
                 self.due[chore] = time.monotonic() + 0.05
         return max(0, min(self.due.values()) - time.monotonic())
 
-    def _register(self) -> None:
-        """Once for each cluster, so that old code whose keeper restarts does not declare itself again."""
-        started = registration.process_start()
-        others = Cluster.objects.exclude(pk=self.board.sentinel.id)
-        # A cluster that is late in registering leaves it to one that started well after it.
-        if not others.filter(started_at__gt=started + 5, expires_at__gt=db.now()).exists():
-            registration.reconcile(since=started)
-        _list_scopes(conf.settings().limits)
-        claim.wake_after_commit(["*"])  # the limits in the settings may have changed
+
+def register(board: Board) -> None:
+    """Of the live clusters, the one that started last has the word. An unchanged declaration writes nothing."""
+    started = registration.process_start()
+    others = Cluster.objects.exclude(pk=board.sentinel.id)
+    if not others.filter(started_at__gt=started + 5, expires_at__gt=db.now()).exists():
+        registration.reconcile(since=started)
 
 
 def sample() -> None:

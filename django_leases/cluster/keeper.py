@@ -21,13 +21,13 @@ from django_leases import conf, db, engine
 from django_leases.cluster.attempt import ending_after, follow_up, interruption
 from django_leases.cluster.board import Board, Seat, Why
 from django_leases.cluster.chores import Chores
-from django_leases.db import dialects
 from django_leases.declare import registry
 from django_leases.models import Cluster, State, Stop
 from django_leases.protocol import bell, pulse, registration, renew
 from django_leases.protocol.choose import Taker
 from django_leases.protocol.claim import Claim
-from django_leases.protocol.release import Ending, Grant
+from django_leases.protocol.grant import Grant
+from django_leases.protocol.release import Ending
 from django_leases.signals import logger
 
 # How often it asks the database what is new.
@@ -53,8 +53,6 @@ def start(board: Board) -> None:
             # It ends with the last worker, so that it can still clean up after a signal to the whole group.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             board.sentinel.after_fork()
-            for conn in connections.all():
-                dialects.disown_pools(conn)
             Keeper(board).keep()
     except BaseException:
         logger.exception("The keeper has failed. A worker will start another.")

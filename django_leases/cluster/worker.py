@@ -18,7 +18,7 @@ from django_leases.engine import Sentinel
 from django_leases.protocol import claim
 from django_leases.protocol.choose import Taker
 from django_leases.protocol.claim import Claim
-from django_leases.protocol.release import Grant
+from django_leases.protocol.grant import Grant
 from django_leases.signals import logger
 
 # After this long a worker goes back to django-q2, if a message is waiting there and no other worker is free.
@@ -65,8 +65,6 @@ def on_message_done(task: dict[str, object], **kwargs: object) -> None:
 class Worker:
     def __init__(self, board: Board) -> None:
         self.board, self.sentinel = board, board.sentinel
-        for conn in connections.all():
-            dialects.disown_pools(conn)
         registry.discover()
         self.seat = board.sit()
         self.taker = Taker(board.holder(os.getpid()), engine.own_queue(), registry.knows)

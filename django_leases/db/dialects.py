@@ -1,16 +1,16 @@
 """Every difference between PostgreSQL, MariaDB or MySQL, and SQLite."""
 
+import sys
 from dataclasses import dataclass
 from functools import cache
 from math import ceil
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_leases import conf
 
-type Connection = BaseDatabaseWrapper | Any
+type Connection = Any  # a DatabaseWrapper, with the attributes that only its own backend has
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,20 +22,32 @@ class Dialect:
     # after {patience}, and nobody waits for a lock for much longer than that.
     guard: str
     unguard: str = ""
+    tuning: str = ""  # follows the guard in a transaction of statements
     returning: bool = True
     arrays: bool = False
 
+
+# Our tables swing between empty and huge faster than PostgreSQL's statistics follow, and each statement
+# of ours has an index that is right at any size. So these rule out the rest, and each is planned once.
+_OFF = "enable_seqscan enable_bitmapscan enable_sort enable_incremental_sort enable_hashjoin enable_mergejoin jit"
+_TUNING = dict.fromkeys(_OFF.split(), "off") | {"plan_cache_mode": "force_generic_plan"}
+# Until the turnstile is taken. Else each of a frozen host's workers would get it in turn, and sit on it.
+_TUNING["statement_timeout"] = "{queue_ms}"
 
 POSTGRESQL = Dialect(
     words={
         "clock": "date_part('epoch', clock_timestamp())",
         "greatest": "GREATEST",
         "skip_locked": "FOR UPDATE SKIP LOCKED",
+        "skip_locked_a": "FOR UPDATE OF a SKIP LOCKED",
+        "no_timeout": "set_config('statement_timeout', '0', true)",
         "or_ignore": "",
         "on_conflict": "ON CONFLICT DO NOTHING",
     },
     begin="BEGIN ISOLATION LEVEL READ COMMITTED",
-    guard="SET LOCAL idle_in_transaction_session_timeout = {ms}; SET LOCAL lock_timeout = {wait_ms}",
+    guard="SELECT set_config('idle_in_transaction_session_timeout', '{ms}', true), "
+    "set_config('lock_timeout', '{wait_ms}', true)",
+    tuning="".join(f", set_config('{name}', '{value}', true)" for name, value in _TUNING.items()),
     arrays=True,
 )
 
@@ -44,12 +56,13 @@ MYSQL = Dialect(
         "clock": "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6)",
         "greatest": "GREATEST",
         "skip_locked": "FOR UPDATE SKIP LOCKED",
+        "no_timeout": "0",
         "or_ignore": "IGNORE",
         "on_conflict": "",
     },
     begin="START TRANSACTION",
     guard="SET @leases_idle = @@wait_timeout, @leases_lock = @@innodb_lock_wait_timeout, "
-    "wait_timeout = {s}, innodb_lock_wait_timeout = {s} + 1",
+    "wait_timeout = {s}, innodb_lock_wait_timeout = {s}",
     unguard="SET wait_timeout = @leases_idle, innodb_lock_wait_timeout = @leases_lock",
     returning=False,
 )
@@ -59,20 +72,14 @@ SQLITE = Dialect(
         "clock": "round((julianday('now') - 2440587.5) * 86400, 3)",
         "greatest": "max",
         "skip_locked": "",
+        "skip_locked_a": "",
+        "no_timeout": "0",
         "or_ignore": "OR IGNORE",
         "on_conflict": "",
     },
     begin="BEGIN",
     # A transaction that reads before it writes fails at once if another writes. This one waits its turn.
     guard="DELETE FROM django_leases_turnstile WHERE id < 0",
-)
-
-# Our tables swing between empty and huge faster than PostgreSQL's statistics follow, and each statement
-# of ours has an index that is right at any size. So these rule out the rest, and each is planned once.
-PLANNER = (
-    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; "
-    "SET LOCAL enable_incremental_sort = off; SET LOCAL enable_hashjoin = off; "
-    "SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_generic_plan"
 )
 
 
@@ -83,30 +90,44 @@ def of(connection: Connection) -> Dialect:
         raise ImproperlyConfigured("django_leases needs PostgreSQL, MariaDB, MySQL or SQLite.") from None
 
 
+def begin(connection: Connection) -> str:
+    """How a transaction of statements starts."""
+    dialect = of(connection)
+    if dialect is MYSQL and connection.isolation_level != "read committed":
+        return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {dialect.begin}; {guard(dialect)}"
+    return f"{dialect.begin}; {_timed(dialect.guard + dialect.tuning, conf.settings().lease_ttl)}"
+
+
 def guard(dialect: Dialect) -> str:
-    return _guard(dialect, conf.settings().lease_ttl)
+    return _timed(dialect.guard, conf.settings().lease_ttl)
 
 
 @cache
-def _guard(dialect: Dialect, ttl: float) -> str:
+def _timed(sql: str, ttl: float) -> str:
     patience = min(ttl / 3, 5)
-    return dialect.guard.format(ms=ceil(patience * 1000), wait_ms=ceil(patience * 1500), s=ceil(patience))
+    ms = ceil(patience * 1000)
+    return sql.format(ms=ms, wait_ms=ms * 3 // 2, queue_ms=ms * 9 // 10, s=ceil(patience))
 
 
 def exact_collation(connection: Connection) -> str | None:
     """A collation under which letter case, accents and trailing spaces all count."""
     if connection.vendor == "mysql":
-        return "utf8mb4_nopad_bin" if connection.mysql_is_mariadb else "utf8mb4_0900_bin"  # type: ignore[union-attr]
+        return "utf8mb4_nopad_bin" if connection.mysql_is_mariadb else "utf8mb4_0900_bin"
     return "C" if connection.vendor == "postgresql" else None
 
 
 def has_psycopg3(connection: Connection) -> bool:
-    return connection.vendor == "postgresql" and connection.Database.__name__ == "psycopg"  # type: ignore[union-attr]
+    return connection.vendor == "postgresql" and connection.Database.__name__ == "psycopg"
 
 
 def takes_batches(connection: Connection) -> bool:
     """Whether several statements can travel in one message, each with its own result."""
     return has_psycopg3(connection) and not connection.settings_dict["OPTIONS"].get("server_side_binding")
+
+
+def connect(connection: Connection, **options: Any) -> Any:
+    """A connection of the driver's own, outside Django and its pool."""
+    return connection.Database.connect(**connection.get_connection_params(), **options)
 
 
 def is_direct(raw: Any) -> bool:
@@ -125,21 +146,22 @@ def has_raw_transaction(connection: Connection) -> bool:
         return False
     try:
         return bool(raw.in_transaction if connection.vendor == "sqlite" else raw.info.transaction_status in (2, 3))
-    except connection.Database.Error:  # type: ignore[union-attr]
+    except connection.Database.Error:
         return False  # closed
 
 
 def wait_for_writers(connection: Connection) -> None:
     """Makes a SQLite connection's `atomic()` blocks wait for our frequent writes, not fail on them."""
-    if connection.vendor == "sqlite" and not connection.transaction_mode:  # type: ignore[union-attr]
-        connection.transaction_mode = "IMMEDIATE"  # type: ignore[union-attr]
+    if connection.vendor == "sqlite" and not connection.transaction_mode:
+        connection.transaction_mode = "IMMEDIATE"
 
 
 _inherited: list[object] = []
 
 
-def disown_pools(connection: Connection) -> None:
+def disown_pools() -> None:
     """After a fork, leaves Django's connection pools to the parent: they have its sockets, and no threads."""
-    pools = getattr(connection, "_connection_pools", {})
-    _inherited.extend(pools.values())  # kept, so that they are never closed from here
-    pools.clear()
+    if backend := sys.modules.get("django.db.backends.postgresql.base"):
+        pools = backend.DatabaseWrapper._connection_pools
+        _inherited.extend(pools.values())  # kept, so that they are never closed from here
+        pools.clear()

@@ -26,6 +26,14 @@ class PartialIndex(models.Index):
     def check(self, model: type[models.Model], connection: dialects.Connection) -> list[Any]:
         return []
 
+    def create_sql(self, model: Any, schema_editor: Any, *args: Any, **kwargs: Any) -> Any:
+        fields = self.fields
+        if schema_editor.connection.vendor == "postgresql":
+            # It does not search by a column that the condition fixes, and so would read the whole index.
+            fields = [name for name in fields if name not in dict(self.condition.children)]  # type: ignore[arg-type,union-attr]
+        index = models.Index(fields=fields, name=self.name, condition=self.condition)
+        return index.create_sql(model, schema_editor, *args, **kwargs)
+
 
 class UniqueUnlessNull(models.UniqueConstraint):
     """Unique values, with the NULLs left out of the index where the database can do that."""

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from itertools import count
+from functools import cache
 from types import TracebackType
-from typing import Any, ClassVar, Self
-from weakref import WeakKeyDictionary
+from typing import Any, Self
 
-from django.db import Error, OperationalError
+from django.db import Error
 
 from django_leases.db import dialects, transactions
-from django_leases.db.dialects import Connection
+from django_leases.db.batches import Batcher
 from django_leases.db.statement import Built, Statement
 
 NOW = Statement("SELECT {now}")
@@ -19,57 +18,35 @@ NOW = Statement("SELECT {now}")
 class Reply:
     """What a statement returned, or how many rows it changed."""
 
-    __slots__ = ("_count", "_rows", "_session")
+    __slots__ = ("_count", "_rows", "_session", "_source")
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._rows: Sequence[Any] = ()
         self._count = -1
+        self._source: tuple[Any, int] | None = None  # its place in a batch. Most replies are never read.
 
     @property
     def rows(self) -> Sequence[Any]:
-        if self._count < 0:
-            self._session.send()
-        return self._rows
+        return self._rows if self.count else ()
 
     @property
     def count(self) -> int:
-        if self._count < 0:
+        if self._count < 0 and not self._source:
             self._session.send()
+        if self._count < 0 and self._source:
+            cursor, index = self._source
+            self._read(cursor.set_result(index), cursor.pgresult.nfields > 0)
         return self._count
 
-    def read(self, cursor: Any, has_rows: bool) -> None:
+    def _read(self, cursor: Any, has_rows: bool) -> None:
         self._rows = cursor.fetchall() if has_rows else ()
         self._count = len(self._rows) if has_rows else max(cursor.rowcount, 0)
 
 
-class Prepared:
-    """The statements that one PostgreSQL connection has prepared. Planning costs more than running them."""
-
-    _of: ClassVar[WeakKeyDictionary[Any, Prepared]] = WeakKeyDictionary()
-    _numbers = count()
-
-    def __init__(self) -> None:
-        self.calls: dict[str, str] = {}  # "" once a statement has been seen
-        self.direct: bool | None = None
-
-    @classmethod
-    def of(cls, conn: Connection) -> Prepared:
-        return cls._of.get(conn.connection) or cls._of.setdefault(conn.connection, cls())
-
-    def call(self, conn: Connection, sql: str, size: int) -> str:
-        """What to send for this SQL: itself the first time and behind a pooler, then an EXECUTE."""
-        if call := self.calls.get(sql):
-            return call
-        if sql in self.calls and self.direct is None:
-            self.direct = dialects.is_direct(conn.connection)
-        if sql not in self.calls or not self.direct:
-            self.calls[sql] = ""
-            return sql
-        name = f"django_leases_{next(self._numbers)}"
-        conn.connection.execute(f"PREPARE {name} AS {sql % tuple(f'${n + 1}' for n in range(size))}")
-        self.calls[sql] = f"EXECUTE {name}" + (f"({','.join(['%s'] * size)})" if size else "")
-        return self.calls[sql]
+@cache
+def _plain(sql: str) -> list[tuple[Built, None, dict[str, Any], None]]:
+    return [(Built(part, (), frozenset()), None, {}, None) for part in sql.split("; ") if part]
 
 
 class Session:
@@ -80,77 +57,78 @@ class Session:
         self.connection = transactions.connection()
         self.dialect = dialects.of(self.connection)
         self.nested = transactions.in_transaction(self.connection)
-        self._unsent: list[tuple[Built | str, Built | None, dict[str, Any], Reply | None]] = []
+        self.batches = dialects.takes_batches(self.connection)
+        self._unsent: list[tuple[Built, Built | None, dict[str, Any], Reply | None]] = []
 
     def add(self, statement: Statement, /, **params: Any) -> Reply:
         reply = Reply(self)
         self._unsent.append((*statement.build(self.dialect, self.skewed), params, reply))
         return reply
 
-    def _add_plain(self, sql: str) -> None:
-        self._unsent += [(part, None, {}, None) for part in sql.split("; ") if part]
+    def commit(self) -> bool:
+        """True if what is added after this will run after a commit, and in the same round trip."""
+        if self.batches and not self.nested:
+            self._unsent = [*_plain("BEGIN"), *self._unsent, *_plain("COMMIT")]
+        return self.batches and not self.nested
 
     def send(self) -> None:
         if not self._unsent:
             return
         unsent, self._unsent = self._unsent, []
+        if self.batches:
+            self._send_together(unsent)
+            return
         with self.connection.cursor() as cursor, self.connection.wrap_database_errors:
-            if dialects.takes_batches(self.connection):
-                self._send_together(cursor, unsent)
-                return
             for built, second, params, reply in unsent:
-                cursor.execute(*((built,) if isinstance(built, str) else built.bind(params)))
+                cursor.execute(*built.bind(params))
                 if second and cursor.rowcount:
                     cursor.execute(*second.bind(params))
                 if reply:
-                    reply.read(cursor, cursor.description is not None)
+                    reply._read(cursor, cursor.description is not None)
 
-    def _send_together(self, cursor: Any, unsent: list[Any]) -> None:
-        # Not in the caller's transaction: a statement that someone had deallocated would break it.
-        prepared = None if self.nested else Prepared.of(self.connection)
-        parts, values = [], []
-        for built, _, params, reply in unsent:
-            if not reply:
-                parts.append(built)
-                continue
-            parts.append(prepared.call(self.connection, built.sql, len(built.names)) if prepared else built.sql)
-            values += [params[name] for name in built.names]
+    def _send_together(self, unsent: list[Any]) -> None:
+        cursor = self.connection.cursor()  # left open for the replies: it holds nothing on the server
+        statements = [(built, params) for built, _, params, _ in unsent]
         try:
-            cursor.execute(";".join(parts), values)
-        except Error as error:
-            # Deallocated, or outdated by a migration: prepare again, and let `retrying` do so.
-            if prepared and getattr(error.__cause__, "sqlstate", "") in ("26000", "0A000"):
-                prepared.calls.clear()
-                raise OperationalError(*error.args) from error
+            with self.connection.wrap_database_errors:
+                # Not prepared in the caller's transaction: a statement that had been deallocated would break it.
+                Batcher.of(self.connection).send(cursor, statements, prepare=not self.nested)
+        except BaseException:
+            if not self.nested and dialects.has_raw_transaction(self.connection):
+                self._roll_back()
             raise
-        raw = cursor.cursor
         for index, (*_, reply) in enumerate(unsent):
             if reply:
-                raw.set_result(index)
-                reply.read(raw, raw.pgresult.nfields > 0)
+                reply._source = cursor.cursor, index
+
+    def _roll_back(self) -> None:
+        self._unsent.clear()
+        try:
+            with self.connection.cursor() as cursor:
+                for sql in filter(None, ["ROLLBACK", self.dialect.unguard]):
+                    cursor.execute(sql)
+        except Error:
+            with suppress(Error):
+                self.connection.close()
 
 
 class Transaction(Session):
     """A transaction of statements, or a savepoint in the caller's. Its first statement must be a write."""
 
     def __enter__(self) -> Self:
-        self._exits = ExitStack()
         self._open = not self.nested
         if self.nested:
+            self._exits = ExitStack()
             self._exits.enter_context(transactions.atomic())
         else:
-            self._add_plain(self.dialect.begin)
-            self._add_plain(dialects.guard(self.dialect))
-            if self.dialect is dialects.POSTGRESQL:
-                self._add_plain(dialects.PLANNER)
+            self._unsent += _plain(dialects.begin(self.connection))
         return self
 
-    def commit(self) -> None:
-        """What is added after this runs after the commit, in the same round trip."""
+    def commit(self) -> bool:
         if self._open:
-            self._add_plain("COMMIT")
-            self._add_plain(self.dialect.unguard)
+            self._unsent += _plain(f"COMMIT; {self.dialect.unguard}")
         self._open = False
+        return self.batches and not self.nested
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -167,16 +145,6 @@ class Transaction(Session):
                 self._exits.__exit__(error and type(error), error, None)
             elif error is not None:
                 self._roll_back()
-
-    def _roll_back(self) -> None:
-        self._unsent.clear()
-        self._add_plain("ROLLBACK")
-        self._add_plain(self.dialect.unguard)
-        try:
-            self.send()
-        except Error:
-            with suppress(Error):
-                self.connection.close()
 
 
 def execute(statement: Statement, /, **params: Any) -> Reply:

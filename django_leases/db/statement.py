@@ -60,6 +60,8 @@ def _build(sql: str, dialect: Dialect, skewed: bool) -> Built:
     skew = " + COALESCE((SELECT skew FROM django_leases_turnstile), 0)" if skewed else ""
     # As a subquery the clock is read once, so PostgreSQL can look it up in an index.
     words = _Words(dialect.words, now=f"(SELECT {dialect.words['clock']}{skew})")
+    # For a row that is found by its id: stale statistics can make an index on `state` look better.
+    words["its_state"] = "NULLIF(state, '')"
     text = " ".join(sql.split()).format_map(words)
     found = _PARAMETER.findall(text)
     in_list = "= ANY(%s)" if dialect.arrays else "IN (%s)"

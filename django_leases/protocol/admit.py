@@ -13,14 +13,19 @@ CROWD = 32
 # Each claim looks at each lane. While they are few, any scope that blocks may have one.
 FEW_LANES, MOST_LANES = 8, 64
 
+# Old entries stay in PostgreSQL's index until a vacuum, so a hand-off looks back only this many seconds.
+RECENT = 2.0
+
+NEXT_IN_LINE = """FROM {action} n WHERE n.state = 'waiting' AND n.line = l.name AND n.tier = l.tier AND n.id > l.head
+    ORDER BY n.id, n.since LIMIT 1"""
 _DUE = "SELECT id, line FROM {action} WHERE admit_at > {now} - :within AND admit_at <= {now}"
 ARRIVALS = Statement(f"{_DUE} ORDER BY admit_at LIMIT {BATCH} {{skip_locked}}")
 LATEST_ARRIVALS = Statement(f"{_DUE} ORDER BY admit_at DESC LIMIT 20 {{skip_locked}}")
 ANY_ARRIVAL = Statement(f"{_DUE} ORDER BY admit_at LIMIT 1 {{skip_locked}}")
 OPEN_LANE = Statement("INSERT {or_ignore} INTO {lane} (id, name) VALUES (:id, :name) {on_conflict}")
 OPEN_LINES = Statement("""
-    INSERT {or_ignore} INTO {line} (name, lane, head, tier, turn)
-    SELECT line, :lane, id, tier, admit_at * 1000000 FROM {action} WHERE id IN :ids {on_conflict}
+    INSERT {or_ignore} INTO {line} (name, lane, head, tier, turn, opener)
+    SELECT line, :lane, id, tier, admit_at * 1000000, id FROM {action} WHERE id IN :ids {on_conflict}
 """)
 ADMIT = Statement("""
     UPDATE {action} SET admit_at = NULL, since = CASE WHEN state = 'scheduled' THEN :now ELSE since END,
@@ -45,7 +50,7 @@ OF_FUNCTION = Statement(f"""
 MOVE = Statement("UPDATE {action} SET line = :line, admit_at = {now} WHERE id IN :ids")
 SET_ASIDE = Statement("""
     UPDATE {action} SET state = 'deferred', generation = generation + 1, admit_at = :until, note = :note
-    WHERE id = :id AND state = 'waiting'
+    WHERE id = :id AND {its_state} = 'waiting'
 """)
 
 
@@ -80,8 +85,7 @@ def lane_id(lane: str) -> int:
 
 
 def arrivals(tx: Transaction, *, recent: bool) -> Reply:
-    """Old entries stay in PostgreSQL's index until a vacuum, so a hand-off reads only the `recent` ones."""
-    return tx.add(ARRIVALS, within=2.0 if recent else 1e12)
+    return tx.add(ARRIVALS, within=RECENT if recent else 1e12)
 
 
 def admit(tx: Transaction, arrived: Sequence[tuple[int, str]], lanes: Lanes, now: float) -> list[str]:

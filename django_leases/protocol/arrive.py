@@ -7,9 +7,10 @@ from itertools import batched
 
 from django.db import OperationalError, transaction
 
-from django_leases import db, lines
+from django_leases import db, engine, lines
 from django_leases.calls import Call
 from django_leases.db import Statement
+from django_leases.db.session import Session
 from django_leases.exceptions import InvalidInput
 from django_leases.models import State
 from django_leases.protocol import bell
@@ -55,28 +56,34 @@ def insert(
     tick_at: float | None = None,
     holder: str = "",
     ttl: float | None = None,
+    rings: bool = False,
 ) -> tuple[int, float | None]:
     """Returns the action's id, and when it was enqueued: None if its unique key led to another action."""
     lock = unique_lock(call.func, call.unique_key)
-    params = call._asdict() | {
-        "unique_lock": lock,
-        "due": call.run_after or 0.0,
-        "holder": holder,
-        "ttl": ttl,
-    }
+    params = call._asdict() | {"unique_lock": lock, "due": call.run_after or 0.0, "holder": holder, "ttl": ttl}
     params |= {"routine": routine, "chain": chain, "tick_at": tick_at, "tip": tick_at is not None}
     # The action that has the key may finish between the two statements.
     for _ in range(5):
-        if rows := db.execute(INSERT, **params).rows:
-            return rows[0][0], rows[0][1]
+        session = Session()
+        inserted, unheard = session.add(INSERT, **params), None
+        if rings and session.commit():
+            unheard = session.add(bell.IS_UNHEARD, queue=lines.queue_of(call.line), line=call.line, tier=call.tier)
+        for action_id, now in inserted.rows:
+            if rings and params["due"] <= now and (unheard is None or unheard.rows):
+                announce(call)
+            return action_id, now
         if rows := db.execute(UNFINISHED, unique_lock=lock).rows:
             return rows[0][0], None
     raise OperationalError(f"The unique key {call.unique_key!r} is taken by an action that cannot be read.")
 
 
+# Only a unique key makes an insert safe to repeat after a commit whose outcome is unknown.
+_inserts = {is_unique: db.retrying(insert, repeatable=is_unique) for is_unique in (False, True)}
+
+
 def enqueue(call: Call, routine: str = "") -> tuple[int, float | None]:
-    # Only a unique key makes an insert safe to repeat after a commit whose outcome is unknown.
-    return db.retrying(insert, repeatable=bool(call.unique_key))(check_amounts(call), routine=routine)
+    """Inserts and rings. With `sync=True` a ring runs the action, so there the caller must `announce` it."""
+    return _inserts[bool(call.unique_key)](check_amounts(call), routine=routine, rings=not engine.is_sync())
 
 
 def announce(call: Call) -> None:

@@ -7,7 +7,8 @@ from django_leases.calls import Call
 from django_leases.db import Statement
 from django_leases.protocol import arrive, claim, renew
 from django_leases.protocol.claim import Claim
-from django_leases.protocol.release import Ending, Grant
+from django_leases.protocol.grant import Grant
+from django_leases.protocol.release import Ending
 
 # A caller that has not looked for this long has gone, and loses its place.
 PRESENCE = 3.0
@@ -16,7 +17,7 @@ SWEEP = 0.5
 
 STANDING = Statement("SELECT state FROM {action} WHERE id = :id AND expires_at > 0")
 STAY = Statement("UPDATE {action} SET expires_at = {now} + :ttl WHERE id = :id AND expires_at > 0")
-WITHDRAW = Statement("DELETE FROM {action} WHERE id = :id AND state = 'waiting'")
+WITHDRAW = Statement("DELETE FROM {action} WHERE id = :id AND {its_state} = 'waiting'")
 
 
 class Caller:

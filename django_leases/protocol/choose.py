@@ -18,23 +18,24 @@ PATIENCE = 2.0
 PAGES = (8, 8, 100, 500, 500)
 
 # The head's row is locked, so that its start cannot fail. If someone is cancelling it, its line is skipped.
-_HEAD = """
-    SELECT l.tier, l.turn, l.head, l.name, lane.name, a.func, a.amounts,
-    (SELECT h.generation FROM {action} h WHERE h.id = a.id AND h.state = 'waiting' {skip_locked}),
-    (SELECT n.id FROM {action} n WHERE n.state = 'waiting' AND n.line = l.name AND n.tier = l.tier
-        AND n.id > l.head ORDER BY n.id, n.since LIMIT 1)
+_HEAD = f"""
+    SELECT l.tier, l.turn, l.opener, l.head, l.name, lane.name, a.func, a.amounts,
+    (SELECT h.generation FROM {{action}} h WHERE h.id = a.id AND {{its_state}} = 'waiting' {{skip_locked}}),
+    (SELECT n.id {admit.NEXT_IN_LINE}),
+    (SELECT b.opener FROM {{line}} b WHERE b.parked_on = '' AND b.lane = l.lane AND b.tier = l.tier
+        ORDER BY b.turn DESC, b.opener DESC LIMIT 1)
 """
-_ACTION = "LEFT JOIN {action} a ON a.id = l.head AND a.state = 'waiting' AND a.line = l.name"
+_ACTION = "LEFT JOIN {action} a ON a.id = l.head AND {its_state} = 'waiting' AND NULLIF(a.line, '') = l.name"
 FIRST_HEADS = Statement(f"""
     {_HEAD} FROM {{lane}} lane JOIN {{line}} l ON l.name = (
         SELECT f.name FROM {{line}} f WHERE f.parked_on = '' AND f.lane = lane.id
-        ORDER BY f.tier, f.turn, f.head LIMIT 1
+        ORDER BY f.tier, f.turn, f.opener LIMIT 1
     ) {_ACTION}
 """)
 NEXT_HEADS = Statement(f"""
     {_HEAD} FROM (
-        SELECT * FROM {{line}} WHERE parked_on = '' AND lane = :lane AND (tier, turn, head) > (:tier, :turn, :head)
-        ORDER BY tier, turn, head LIMIT :size
+        SELECT * FROM {{line}} WHERE parked_on = '' AND lane = :lane
+        AND (tier, turn, opener) > (:tier, :turn, :opener) ORDER BY tier, turn, opener LIMIT :size
     ) l JOIN {{lane}} lane ON lane.id = l.lane {_ACTION}
 """)
 WAITING = Statement("""
@@ -51,6 +52,7 @@ READY_QUEUES = Statement("SELECT queue FROM {cluster} WHERE idle > 0 AND NOT dea
 class Head(NamedTuple):
     tier: int
     turn: int
+    opener: int
     id: int
     line: str
     lane: str
@@ -58,6 +60,7 @@ class Head(NamedTuple):
     amounts: str
     generation: int | None  # None if someone else has its row locked
     next_id: int | None
+    last_opener: int  # of the last line in its lane that has its priority
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +109,11 @@ class Choice:
                 return head, needs
             self._look_behind(head)
         return None
+
+    def would_repeat(self, head: Head) -> bool:
+        """Whether the winner's line would win again if its slots came back: it has won from the very back."""
+        is_last = head.last_opener == head.opener and all(other.tier > head.tier for other in self._heads)
+        return is_last and not (self.again or self._stale or self.wanted or head.amounts)
 
     def count_the_rest(self, head: Head, needs: Needs) -> None:
         if head.next_id:
@@ -222,7 +230,7 @@ class Choice:
             self.again |= bool(self._blocked or self._stale)
             return
         rows = self.tx.add(
-            NEXT_HEADS, lane=admit.lane_id(lane), tier=head.tier, turn=head.turn, head=head.id, size=size
+            NEXT_HEADS, lane=admit.lane_id(lane), tier=head.tier, turn=head.turn, opener=head.opener, size=size
         ).rows
         heads = [Head(*row) for row in rows]
         heads = [found for found in heads if not self.won or found.line != self.won.line]

@@ -5,51 +5,24 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from django_leases import conf, db, lines
 from django_leases.db import Statement, Transaction
-from django_leases.protocol import admit, bell, choose, release
+from django_leases.models import State
+from django_leases.protocol import admit, bell, choose, grant, release
 from django_leases.protocol.choose import Choice, Head, Taker
-from django_leases.protocol.ledger import Charged, Ledger
-from django_leases.protocol.release import GRANT_COLUMNS, Ending, Grant
+from django_leases.protocol.grant import Grant, Offer
+from django_leases.protocol.ledger import Ledger
+from django_leases.protocol.release import Ending
 from django_leases.signals import logger
 
 # The token follows the clock, so it still rises after a restore from a backup.
 ENTER = Statement(
-    "UPDATE {turnstile} SET token = {greatest}(token + 1, ({clock} + skew) * 1000000) WHERE id = 1",
-    returning="SELECT token, {clock} + skew FROM {turnstile}",
+    "UPDATE {turnstile} SET previous = token, token = {greatest}(token + 1, ({clock} + skew) * 1000000) WHERE id = 1",
+    returning="SELECT token, {clock} + skew, {no_timeout} FROM {turnstile}",
 )
 INSTALL = Statement("INSERT {or_ignore} INTO {turnstile} (id, token) VALUES (1, 0) {on_conflict}")
-_GRANT = f"SELECT {', '.join(GRANT_COLUMNS)} FROM {{action}} WHERE id = :id AND token = :token"
-GRANTED = Statement(_GRANT)
-# A caller of lease() keeps its name and its short expiry until it has seen that it won.
-START = Statement(
-    """
-    UPDATE {action} SET state = 'running', generation = generation + 1, token = :token, started_at = :now,
-    stop = '', note = '', holder = COALESCE(:holder, holder), expires_at = COALESCE(:expires_at, expires_at)
-    WHERE id = :id AND state = 'waiting' AND generation = :generation
-    """,
-    returning=_GRANT,
-)
-TAKE_SLOTS = Statement("""
-    INSERT INTO {leaseslot} (scope, amount, token, action_id, tier, turn)
-    VALUES (:scope, :amount, :token, :id, :tier, :turn)
-""")
-GO_TO_BACK = Statement("UPDATE {line} SET head = :head, turn = :turn WHERE name = :name")
-
-
-class Offer(NamedTuple):
-    """A grant to this claim that has been sent for commit."""
-
-    id: int
-    token: int
-    needs: lines.Needs
-    charged: dict[str, Charged]
-    asked_at: float
-
-    def taken(self, row: Sequence[Any]) -> Grant:
-        return Grant(*row, *self[2:])
 
 
 @dataclass(slots=True)
@@ -75,7 +48,7 @@ class Claim:
         """Claims until there is a grant or nothing more to do."""
         for _ in range(passes):
             db.retrying(self._pass)()
-            self.ending, self.answers, self.unpark = None, False, ()
+            self.ending, self.answers = None, False
             if self.grant or not self.again:
                 break
         return self
@@ -88,32 +61,49 @@ class Claim:
 
     def _pass(self) -> None:
         asked_at, ending = time.monotonic(), self.ending
+        if ending and ending.grant.streak and ending.state is State.SUCCEEDED and self.takes and not self._offer:
+            self._repeat(ending, asked_at)
+        else:
+            self._choose(ending, asked_at)
+            self.unpark = ()
+
+    def _repeat(self, ending: Ending, asked_at: float) -> None:
+        """In a streak the choice is known, so the whole hand-off is one round trip. If it has ended, this releases."""
+        last = ending.grant
+        self._offer = Offer(last.holder, last.token + 1, 2**63 - 1, last.needs, {}, asked_at, streak=True)
+        with Transaction() as tx:
+            recorded = release.record(tx, ending)
+            tx.add(ENTER)
+            like = {"func": last.func, "scope": next(iter(last.needs), ""), "token": last.token, "now": None}
+            started = grant.start(tx, grant.START_IN_STREAK, last.line, self._offer, **like)
+            release.free_slots(tx, last)
+        self.recorded, self.grant, self._offer = bool(recorded.count), self._offer.taken(started.rows), None
+        self.again, self.unpark = not self.grant, last.scopes
+
+    def _choose(self, ending: Ending | None, asked_at: float) -> None:
         with Transaction() as tx:
             recorded = ending and release.record(tx, ending)
             if self.answers and self.taker:
                 tx.add(bell.ANSWER, queue=self.taker.queue)
             ledger, token, arrived, heads = self._enter(tx)
             self.recorded |= bool(recorded and recorded.count)
-            choice = Choice(tx, ledger, self.taker, self.takes)
             self.again = len(arrived) == admit.BATCH
-
-            if (offer := self._offer) and (found := tx.add(GRANTED, id=offer.id, token=offer.token).rows):
-                # The commit that seemed to fail had landed. That lease is ours, and nobody else will run it.
-                self.grant, self.again = offer.taken(found[0]), True
+            if self._offer and self._recover(tx, self._offer):
                 return
             if self.sweeps:
                 self.again |= admit.wake_due(tx)
             if arrived:
-                names = admit.admit(tx, arrived, admit.Lanes(tx, (head[4] for head in heads)), ledger.now)
+                names = admit.admit(tx, arrived, admit.Lanes(tx, (Head(*row).lane for row in heads)), ledger.now)
                 ledger.load(lines.scopes_of(names[0]))
             if arrived or self.sweeps:
                 heads = tx.add(choose.FIRST_HEADS).rows
+            choice = Choice(tx, ledger, self.taker, self.takes)
             choice.start_from(heads)
 
             started, plain = None, False
             if winner := choice.winner():
                 head, needs = winner
-                started = self._grant(tx, ledger, head, needs, token, asked_at)
+                started = self._grant(tx, choice, head, needs, token, asked_at)
                 # The same slots have passed on, and nothing else has changed: there is no more to look for.
                 plain = bool(ending and ending.grant.needs == needs and head.next_id and not arrived)
                 if not plain or not head.func:
@@ -125,63 +115,57 @@ class Claim:
         self.wanted, self.again = choice.wanted, self.again or choice.again or bool(late and late.rows)
         self.wake_in = choice.wake_at and choice.wake_at - ledger.now
         if started and self._offer:
-            self.grant = self._offer.taken(started.rows[0])
-        elif winner:
-            self.again = True  # it went to a caller of lease(), who will see that
+            self.grant = self._offer.taken(started.rows)
+        self.again |= bool(winner and not self.grant)  # it went to a caller of lease(), who will see that
 
-    def _enter(self, tx: Transaction) -> tuple[Ledger, int, list[tuple[int, str]], list[Head]]:
+    def _recover(self, tx: Transaction, offer: Offer) -> bool:
+        """Finds out what a commit did whose answer was lost. True if it made the grant."""
+        if ending := self.ending:
+            self.recorded |= bool(
+                tx.add(release.SUCCEEDED, id=ending.grant.id, generation=ending.grant.generation).rows
+            )
+        self.grant = offer.landed(tx)
+        self.again |= bool(self.grant)
+        return bool(self.grant)
+
+    def _enter(self, tx: Transaction) -> tuple[Ledger, int, list[tuple[int, str]], Sequence[Any]]:
         """Takes the turnstile, frees the slots, and reads what the choice will need: one round trip."""
         ending = self.ending
         entered = tx.add(ENTER)
-        freed = ending.grant.scopes if ending else ()
+        freed = [*(ending.grant.scopes if ending else ()), *self.unpark]
         if ending:
             release.free_slots(tx, ending.grant)
         if any("*" in scope for scope in self.unpark):
             tx.add(admit.UNPARK_ALL)
-        elif freed or self.unpark:
-            tx.add(admit.UNPARK, scopes=[*freed, *self.unpark])
-        arrived = admit.arrivals(tx, recent=ending is not None)
+        elif freed:
+            tx.add(admit.UNPARK, scopes=freed)
+        arrived = admit.arrivals(tx, recent=bool(ending or (self.takes and freed)))
         heads = tx.add(choose.FIRST_HEADS)
         ledger = Ledger(tx)
         ledger.load(freed)
         if not entered.rows:  # a new or a flushed database
             tx.add(INSTALL)
             return self._enter(tx)
-        token, ledger.now = entered.rows[0]
-        return ledger, int(token), list(arrived.rows), list(heads.rows)
+        token, ledger.now, _ = entered.rows[0]
+        return ledger, int(token), list(arrived.rows), heads.rows
 
     def _grant(
-        self, tx: Transaction, ledger: Ledger, head: Head, needs: lines.Needs, token: int, asked_at: float
+        self, tx: Transaction, choice: Choice, head: Head, needs: lines.Needs, token: int, asked_at: float
     ) -> db.Reply | None:
         """Starts the head. Returns its row if the lease is this claim's own."""
-        own = bool(head.func) or head.id == self.caller
-        started = tx.add(
-            START,
-            id=head.id,
-            generation=head.generation,
-            token=token,
-            now=ledger.now,
-            holder=self.taker.holder if head.func and self.taker else None,
-            expires_at=ledger.now + conf.settings().lease_ttl if own else None,
+        own, charged = bool(head.func) or head.id == self.caller, choice.ledger.take(needs)
+        holder = self.taker.holder if head.func and self.taker else None
+        # MySQL cannot return a row whose id it was not told.
+        streak = bool(head.next_id and tx.dialect.returning and not charged and not self.again)
+        offer = Offer(holder, token, token, needs, charged, asked_at, streak and choice.would_repeat(head))
+        started = grant.start(
+            tx, grant.START, head.line, offer, own=own, id=head.id, generation=head.generation, now=choice.ledger.now
         )
-        for scope, amount in needs.items():
-            tx.add(
-                TAKE_SLOTS,
-                scope=scope,
-                amount=amount,
-                token=token,
-                id=head.id,
-                tier=head.tier,
-                turn=head.turn,
-            )
-        charged = ledger.take(needs)
-        tx.add(GO_TO_BACK, name=head.line, head=head.next_id or 0, turn=token)
         if not head.next_id:
             admit.find_heads(tx, [head.line])
-        if not own:
-            return None
-        self._offer = Offer(head.id, token, needs, charged, asked_at)
-        return started
+        if own:
+            self._offer = offer
+        return started if own else None
 
 
 def hand_off(ending: Ending, taker: Taker | None = None, *, takes: bool = False) -> Claim:

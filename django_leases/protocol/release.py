@@ -2,20 +2,20 @@
 
 import json
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
-from django_leases import lines, values
+from django_leases import values
 from django_leases.db import Reply, Statement, Transaction
 from django_leases.exceptions import WorkerLost
 from django_leases.models import State, attempts_in
-from django_leases.protocol.ledger import Charged
+from django_leases.protocol.grant import Grant
 
 # How many failed attempts, and how many deferrals, an action's history keeps.
 HISTORY = 25
 MAX_TRACEBACK = 16_000
 
-_MINE = "WHERE id = :id AND state = 'running' AND generation = :generation"
+_MINE = "WHERE id = :id AND {its_state} = 'running' AND generation = :generation"
 _RECORD = """token = NULL, expires_at = NULL, note = :note, history = :history,
     failures = :failures, crashes = :crashes, deferrals = :deferrals"""
 FINISH = Statement(f"""
@@ -27,49 +27,17 @@ DEFER = Statement(f"""
 """)
 CANCEL_IF_ASKED = Statement("""
     UPDATE {action} SET state = 'cancelled', since = {now}, admit_at = NULL, unique_lock = NULL,
-    note = 'Cancelled while it ran.' WHERE id = :id AND state = 'deferred' AND stop = 'cancel'
+    note = 'Cancelled while it ran.' WHERE id = :id AND {its_state} = 'deferred' AND stop = 'cancel'
 """)
+SUCCEEDED = Statement(
+    "SELECT 1 FROM {action} WHERE id = :id AND {its_state} = 'succeeded' AND generation = :generation"
+)
 LEAVE = Statement("DELETE FROM {action} WHERE id = :id AND func = '' AND generation = :generation")
 FREE_SLOTS = Statement("DELETE FROM {leaseslot} WHERE scope IN :scopes AND token = :token")
 ADD_SCOPE = Statement("INSERT {or_ignore} INTO {scope} (name) VALUES (:name) {on_conflict}")
 COOL_DOWN = Statement("""
     UPDATE {scope} SET cooldown_until = {greatest}(cooldown_until, {now} + :delay, :until) WHERE name = :name
 """)
-
-
-@dataclass(slots=True)
-class Grant:
-    """A lease, and the row that it was granted to."""
-
-    id: int
-    generation: int
-    token: int
-    holder: str
-    func: str
-    arguments: str
-    line: str
-    tier: int
-    enqueued_at: float
-    run_after: float | None
-    started_at: float
-    failures: int
-    crashes: int
-    deferrals: int
-    max_crashes: int
-    history: str
-    routine: str
-    chain: int | None
-    # Known only where it was granted:
-    needs: lines.Needs = field(default_factory=dict)
-    charged: dict[str, Charged] = field(default_factory=dict)
-    asked_at: float = 0  # on this host's monotonic clock, no later than the grant
-
-    @property
-    def scopes(self) -> tuple[str, ...]:
-        return lines.scopes_of(self.line)
-
-
-GRANT_COLUMNS = Grant.__match_args__[:-3]
 
 
 @dataclass(slots=True)

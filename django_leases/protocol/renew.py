@@ -1,5 +1,6 @@
 """Keeps leases alive, and takes back those whose holders have gone."""
 
+import json
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from django_leases import db, signals
 from django_leases.db.session import Session
 from django_leases.models import Action, State, Stop
 from django_leases.protocol import claim, ledger
+from django_leases.protocol.grant import COLUMNS, Grant
 from django_leases.protocol.ledger import Charged
-from django_leases.protocol.release import GRANT_COLUMNS, Ending, Grant
+from django_leases.protocol.release import Ending
 
 # The expiry of a lease that is being reclaimed. From then on it cannot be renewed.
 CONDEMNED = 0
@@ -64,7 +66,7 @@ def _condemn(which: Q, limit: int) -> list[Grant]:
     if not leased.exists():
         return []
     with db.atomic():
-        grants = [Grant(*row) for row in leased.select_for_update(skip_locked=True).values_list(*GRANT_COLUMNS)[:limit]]
+        grants = [Grant(*row) for row in leased.select_for_update(skip_locked=True).values_list(*COLUMNS)[:limit]]
         Action.with_callers.filter(pk__in=[grant.id for grant in grants]).update(expires_at=CONDEMNED)
     return grants
 
@@ -82,7 +84,7 @@ def report_lost(grant: Grant) -> None:
 def find(action_id: int) -> Grant | None:
     """The lease that a row holds now, with the charges that its grant must have made."""
     rows = Action.with_callers.filter(pk=action_id, state=State.RUNNING, expires_at__gt=CONDEMNED)
-    if not (row := rows.values_list(*GRANT_COLUMNS, "amounts").first()):
+    if not (row := rows.values_list(*COLUMNS, "amounts").first()):
         return None
     grant = Grant(*row[:-1])
     grant.needs = Action(line=grant.line, amounts=row[-1]).needs
@@ -117,3 +119,19 @@ def settle(grant: Grant, scope: str, used: int) -> None:
     grant.charged[scope] = Charged(rate, bucket, used)
     if used < amount:
         claim.wake_after_commit([scope])
+
+
+@db.retrying
+def settle_stored(action_id: int, token: int, scope: str, used: int) -> bool:
+    """`settle` for a holder that keeps no `Grant`. Its row remembers, so a repeat changes nothing. False if lost."""
+    with db.atomic():
+        row = Action.with_callers.filter(pk=action_id, token=token, func="")
+        stored = row.select_for_update().values_list("result", flat=True).first()
+        if stored is None or not (grant := find(action_id)):
+            return False
+        if charged := grant.charged.get(scope):
+            settled = json.loads(stored or "{}")
+            grant.charged[scope] = charged._replace(amount=settled.get(scope, charged.amount))
+            settle(grant, scope, used)
+            row.update(result=json.dumps(settled | {scope: used}))
+    return True

@@ -211,4 +211,5 @@ def break_commit(label, scopes, fault):
         raise OperationalError("The connection was lost before the server's reply.")
 
     hold(label)
-    connection.execute_wrappers.append(wrapper)
+    if not Journal.current().notes("fault"):
+        connection.execute_wrappers.append(wrapper)

@@ -60,7 +60,7 @@ def test_misbehaving_bodies_end_with_a_cause_and_do_not_harm_the_next_action(sit
         "autocommit off": "transaction",
         "broken transaction": "transaction",
         "exit": "SystemExit",
-        "not JSON": "TypeError",
+        "not JSON": "cannot be stored as JSON",
         "huge": "bytes",
         "NUL": "after",
     }

@@ -100,16 +100,16 @@ def test_an_action_that_always_kills_its_worker_fails_after_three_starts(site, j
     wait_until_drained()
 
 
-def test_a_killed_keeper_is_replaced_before_a_lease_lapses(site, journal):
+def test_no_lease_lapses_when_the_keeper_is_killed_and_a_free_worker_replaces_it(site, journal):
     cluster = site.cluster(workers=1).ready()
     result = work.enqueue("job", ["one:a"], gate="finish")
     journal.started()
     kill(cluster.keeper())
     site.cluster(workers=1)  # would take the lease over, if it lapsed
-    wait_until(cluster.keeper)
     assert stays(lambda: len(journal.runs()) == 1, TTL + 1)
     journal.open("finish")
     assert succeeded(result)
+    wait_until(cluster.keeper)
     assert journal.labels() == ["job"]
 
 

@@ -80,8 +80,9 @@ def test_a_raised_limit_starts_waiters_and_a_lowered_one_interrupts_nobody(site,
     assert peak(runs[3:]) == 1
 
 
-def test_clusters_of_different_queues_share_a_limit(site, journal):
+def test_clusters_of_different_queues_share_a_limit(site, journal, settings):
     site.configure(Q_CLUSTER={"ALT_CLUSTERS": {"slow": {"workers": 2}}})
+    settings.Q_CLUSTER = site.settings["Q_CLUSTER"]
     default, slow = site.cluster(), site.cluster(env={"Q_CLUSTER_NAME": "slow"})
     for n in range(8):
         work.enqueue(f"default{n}", ["one:a"], seconds=0.02)

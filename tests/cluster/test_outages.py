@@ -91,7 +91,7 @@ def test_work_starts_when_the_database_comes_up_after_the_cluster(database, site
     connection.close()
     database.stop()
     cluster = site.cluster(INSTALLED_APPS=[*site.settings["INSTALLED_APPS"], "tests.app.release"])
-    wait_until(lambda: cluster.workers())
+    wait_until(lambda: "for its database" in cluster.log)
     time.sleep(10)
     database.start()
     assert succeeded(result)

@@ -1,0 +1,112 @@
+"""Starts the head of a line: its row, its slots, and the line's next head. Under the turnstile."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from django_leases import conf, lines
+from django_leases.db import Reply, Statement, Transaction
+from django_leases.protocol.admit import NEXT_IN_LINE, RECENT
+from django_leases.protocol.ledger import Charged
+
+
+@dataclass(slots=True)
+class Grant:
+    """A lease, and the row that it was granted to."""
+
+    id: int
+    generation: int
+    token: int
+    holder: str
+    func: str
+    arguments: str
+    line: str
+    tier: int
+    enqueued_at: float
+    run_after: float | None
+    started_at: float
+    failures: int
+    crashes: int
+    deferrals: int
+    max_crashes: int
+    history: str
+    routine: str
+    chain: int | None
+    # Known only where it was granted:
+    needs: lines.Needs = field(default_factory=dict)
+    charged: dict[str, Charged] = field(default_factory=dict)
+    asked_at: float = 0  # on this host's monotonic clock, no later than the grant
+    streak: bool = False  # its line would win again if these slots came back
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        return lines.scopes_of(self.line)
+
+
+COLUMNS = Grant.__match_args__[:-4]
+
+_TOKEN = "(SELECT token FROM {turnstile} WHERE id = 1)"
+_GRANT = f"SELECT {', '.join(COLUMNS)} FROM {{action}} WHERE"
+# A caller of lease() keeps its name and its short expiry until it has seen that it won.
+_START = f"""
+    UPDATE {{action}} SET state = 'running', generation = generation + 1, token = {_TOKEN},
+    started_at = COALESCE(:now, {{now}}), stop = '', note = '', holder = COALESCE(:holder, holder),
+    expires_at = COALESCE({{now}} + :ttl, expires_at) WHERE {{its_state}} = 'waiting' AND id =
+"""
+START = Statement(f"{_START} :id AND generation = :generation", returning=f"{_GRANT} id = :id")
+# The latest choice would come out the same: nobody has passed the turnstile or arrived since, the slots that
+# come back are still this holder's, and the head is like the last one.
+START_IN_STREAK = Statement(
+    f"""{_START} (
+        SELECT a.id FROM {{line}} l JOIN {{action}} a ON a.id = l.head
+        WHERE l.name = :line AND l.streak = (SELECT previous FROM {{turnstile}} WHERE id = 1)
+        AND ({{its_state}}, NULLIF(a.line, ''), a.tier, a.func, a.amounts) = ('waiting', l.name, l.tier, :func, '')
+        AND (SELECT n.id {NEXT_IN_LINE}) IS NOT NULL
+        AND (SELECT MIN(admit_at) FROM {{action}} WHERE admit_at > {{now}} - {RECENT} AND admit_at <= {{now}}) IS NULL
+        AND (:scope = '' OR EXISTS (SELECT 1 FROM {{leaseslot}} WHERE scope = :scope AND token = :token))
+        {{skip_locked_a}}
+    )""",
+    returning=_GRANT,
+)
+_STARTED = f"(SELECT token FROM {{action}} WHERE id = l.head) = {_TOKEN}"
+TAKE_SLOTS = Statement(f"""
+    INSERT INTO {{leaseslot}} (scope, amount, token, action_id, tier, turn)
+    SELECT :scope, :amount, {_TOKEN}, head, tier, turn FROM {{line}} l WHERE name = :line AND {_STARTED}
+""")
+# In a streak the line is at the back already. Its place stays, so PostgreSQL need not touch an index.
+GO_TO_BACK = Statement(f"""
+    UPDATE {{line}} AS l SET head = COALESCE((SELECT n.id {NEXT_IN_LINE}), 0), turn = COALESCE(:turn, turn),
+    streak = :streak * {_TOKEN} WHERE name = :line AND {_STARTED}
+""")
+GRANTED = Statement(f"""
+    {_GRANT} state = 'running' AND holder = COALESCE(:holder, holder) AND token BETWEEN :least AND :most
+""")
+
+
+class Offer(NamedTuple):
+    """A grant to the claim itself that has been sent for commit, with the range that its token is in."""
+
+    holder: str | None
+    least: int
+    most: int
+    needs: lines.Needs
+    charged: dict[str, Charged]
+    asked_at: float
+    streak: bool
+
+    def taken(self, rows: Sequence[Any]) -> Grant | None:
+        return Grant(*rows[0], *self[3:]) if rows else None
+
+    def landed(self, tx: Transaction) -> Grant | None:
+        """The lease, if a commit that seemed to fail had landed. It is ours, and nobody else will run it."""
+        return self.taken(tx.add(GRANTED, holder=self.holder, least=self.least, most=self.most).rows)
+
+
+def start(tx: Transaction, which: Statement, line: str, offer: Offer, *, own: bool = True, **params: Any) -> Reply:
+    """Returns the row that was started. If `which` starts none, the other statements change nothing."""
+    ttl = conf.settings().lease_ttl if own else None
+    started = tx.add(which, line=line, holder=offer.holder, ttl=ttl, **params)
+    for scope, amount in offer.needs.items():
+        tx.add(TAKE_SLOTS, line=line, scope=scope, amount=amount)
+    tx.add(GO_TO_BACK, line=line, turn=offer.least if which is START else None, streak=int(offer.streak))
+    return started
