@@ -17,7 +17,7 @@ from django_leases.exceptions import InvalidInput
 from django_leases.lines import Needs
 from django_leases.models import Action, State, needing
 from django_leases.protocol import callers, control, renew
-from django_leases.protocol.release import Grant
+from django_leases.protocol.grant import Grant
 from django_leases.rest import fields, pages
 from django_leases.rest.endpoint import operation
 from django_leases.rest.wire import Refusal, utc
