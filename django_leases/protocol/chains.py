@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -14,6 +14,7 @@ from django.db import Error, transaction
 from django_leases import db, engine, lines, signals
 from django_leases.calls import Call
 from django_leases.db import Statement
+from django_leases.db.session import Session
 from django_leases.declare import registry
 from django_leases.declare.declaration import Declaration
 from django_leases.declare.defer import Defer
@@ -28,14 +29,15 @@ BATCH = 100
 # The longest that a run rests before it looks again whether its routine's other run has ended.
 MAX_OVERLAP_REST = 5
 
-# The first test matches the index's condition, and the second its first column.
-_TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip AND tip >= TRUE AND tip <= TRUE"
+# `tip` matches the index's condition. The second test, which no planner can drop, matches its first column.
+_TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip AND tip = (SELECT TRUE)"
 ALL_TIPS = Statement(_TIPS)
 TIPS = Statement(f"{_TIPS} AND routine IN :names")
-BEGIN_CHAIN = Statement("UPDATE {action} SET chain = id WHERE id = :id")
+BEGIN_CHAINS = Statement("UPDATE {action} SET chain = id WHERE id IN :ids")
 END_TIPS = Statement("UPDATE {action} SET tip = FALSE WHERE id IN :ids")
 _COLUMNS = [column.name for column in RoutineWatermark._meta.fields if not column.unique]
 SAVE = Statement(f"UPDATE {{routinewatermark}} SET {', '.join(f'{c} = :{c}' for c in _COLUMNS)} WHERE id = :id")
+TICK_COLUMNS = [*Call._fields, "routine", "chain", "tick_at", "tip", "state", "enqueued_at", "since", "admit_at"]
 RUNS_EARLIER = Statement("SELECT 1 FROM {action} WHERE state = 'running' AND routine = :name AND token < :token")
 
 
@@ -116,6 +118,9 @@ class Chain:
     def is_missing(self) -> bool:
         return self.is_active and (not (tip := self.tip) or tip.state in FINISHED)
 
+    def first_tick(self) -> float:
+        return next(self.declaration.trigger.ticks(max(self.now, self.row.last_tick or 0)))
+
     def owed_tick(self) -> float | None:
         """The tick that this chain would run next."""
         if not (tip := self.tip):
@@ -125,47 +130,21 @@ class Chain:
         last = max(tip.tick_at or 0, self.row.last_tick or 0) or self.now
         return self.declaration.next_tick(last, self.now, tip.since if tip.state in FINISHED else None)
 
-    def save(self) -> None:
-        db.execute(SAVE, id=self.row.pk, **{column: getattr(self.row, column) for column in _COLUMNS})
-
-    def cut(self, note: str, keep: Tip | None = None) -> None:
-        """Ends every chain but one. A tick that is running goes on, and has no successor."""
-        if ids := [tip.id for tip in self.tips if tip != keep]:
-            db.execute(END_TIPS, ids=ids)
-            control.cancel_pending(Action.objects.filter(pk__in=ids), note)
-        self.tips = [keep] if keep else []
-
-    def collapse(self) -> None:
-        """It schedules nothing and leaves the watermark."""
+    def collapse(self) -> list[int]:
+        """Returns the ids that lose. It schedules nothing and leaves the watermark."""
         if losers := self.losers:
             keep = self.tip
-            self.cut("A newer chain of its routine goes on." if keep else "Its chain has ended.", keep)
+            _end(losers, "A newer chain of its routine goes on." if keep else "Its chain has ended.")
+            self.tips = [keep] if keep else []
             emit = partial(signals.chain_collapsed.emit, routine=self.row.name, kept=keep and keep.id, cancelled=losers)
             transaction.on_commit(emit, using=db.alias())
-
-    def start(self, tick_at: float | None = None) -> None:
-        """Makes a new chain, raises the watermark to it, and ends the old."""
-        self.cut("Its routine has a new chain.")
-        tick_at = tick_at or next(self.declaration.trigger.ticks(max(self.now, self.row.last_tick or 0)))
-        self.row.watermark = self._add_tick(tick_at, None)
-        self.row.generation += 1
-        db.execute(BEGIN_CHAIN, id=self.row.watermark)
-        self.save()
+        return losers
 
     def advance(self) -> None:
         """Gives the tip, which has ended or has begun its run, a successor."""
         if (tip := self.tip) and (tick_at := self.owed_tick()):
             db.execute(END_TIPS, ids=[tip.id])
-            self._add_tick(tick_at, tip.chain or tip.id)
-
-    def _add_tick(self, tick_at: float, chain: int | None) -> int:
-        call = current_call(self.row)._replace(run_after=tick_at)
-        action_id, now = arrive.insert(call, routine=self.row.name, chain=chain, tick_at=tick_at)
-        self.tips = [Tip(action_id, chain, State.SCHEDULED, tick_at, tick_at)]
-        # With sync=True a doorbell would run the tick at once, under this lock.
-        if now and tick_at <= now and not engine.is_sync():
-            arrive.announce(call)
-        return action_id
+            _add_ticks([(self, tick_at, tip.chain or tip.id)])
 
     def mend(self) -> None:
         """Leaves exactly one live chain, or none if the routine is not active."""
@@ -173,7 +152,53 @@ class Chain:
         if self.is_missing and self.tips:
             self.advance()
         elif self.is_missing:
-            self.start()
+            start([self])
+
+
+def save(chains: Sequence[Chain]) -> None:
+    session = Session()
+    for chain in chains:
+        session.add(SAVE, id=chain.row.pk, **{column: getattr(chain.row, column) for column in _COLUMNS})
+    session.send()
+
+
+def cut(chains: Sequence[Chain], note: str) -> None:
+    """Ends these chains. A tick that is running goes on, and has no successor."""
+    _end([tip.id for chain in chains for tip in chain.tips], note)
+    for chain in chains:
+        chain.tips = []
+
+
+def _end(ids: list[int], note: str) -> None:
+    if ids:
+        db.execute(END_TIPS, ids=ids)
+        control.cancel_pending(Action.objects.filter(pk__in=ids), note)
+
+
+def start(chains: Sequence[Chain], owed: Mapping[str, float | None] = {}) -> None:
+    """Ends each routine's old chain, makes a new one, and raises the watermark to it. It saves the rows."""
+    cut(chains, "Its routine has a new chain.")
+    if active := [chain for chain in chains if chain.is_active]:
+        _add_ticks([(chain, owed.get(chain.row.name) or chain.first_tick(), None) for chain in active])
+        tips = all_tips([chain.row.name for chain in active])
+        for chain in active:
+            chain.tips = tips[chain.row.name]
+            chain.row.watermark = max(tip.id for tip in chain.tips)
+            chain.row.generation += 1
+        db.execute(BEGIN_CHAINS, ids=[chain.row.watermark for chain in active])
+    save(chains)
+
+
+def _add_ticks(ticks: Sequence[tuple[Chain, float, int | None]]) -> None:
+    """A tick that is due is `scheduled` too: being let into its line is what marks it as seen."""
+    rows = []
+    for chain, tick_at, first in ticks:
+        call, due = current_call(chain.row)._replace(run_after=tick_at), max(tick_at, chain.now)
+        rows.append((*call, chain.row.name, first, tick_at, True, State.SCHEDULED.value, chain.now, due, due))
+        # With sync=True a doorbell would run the tick at once, under this lock.
+        if tick_at <= chain.now and not engine.is_sync():
+            arrive.announce(call)
+    db.insert_many("action", TICK_COLUMNS, rows, or_ignore=False)
 
 
 def add_rows(names: Collection[str]) -> None:
@@ -211,51 +236,55 @@ def mend(name: str) -> None:
 def heal(report: Report | None = None, *, dry_run: bool = False) -> Report:
     """Collapses duplicate chains and restores missing ones. If all is well, it costs two queries."""
     report = report or Report()
-    rows = {row.name: row for row in RoutineWatermark.with_retired.defer("declaration")}
+    active = dict(RoutineWatermark.objects.filter(paused=False).values_list("name", "watermark"))
     tips = all_tips()
-    ailing = {}
-    for name in sorted({*rows, *tips} - {*report.declared, *report.removed}):
-        chain = Chain(rows.get(name) or RoutineWatermark(name=name, retired=True), tips[name], 0)
-        if chain.losers or chain.is_missing:
-            ailing[name] = chain
-    if dry_run:
-        for chain in ailing.values():
-            _diagnose(chain, report)
-        return report
-    db.retrying(add_rows)(ailing.keys() - rows.keys())
+    sound = {name for name, watermark in active.items() if _is_one_live_chain(tips[name], watermark)}
+    ailing = sorted({*active, *tips} - sound - {*report.declared, *report.removed})
     for names in batched(ailing, BATCH, strict=False):
-        done = _heal(names)
+        rows = RoutineWatermark.with_retired.in_bulk(names, field_name="name")
+        if dry_run:
+            for name in names:
+                _diagnose(Chain(rows.get(name) or RoutineWatermark(name=name, retired=True), tips[name], 0), report)
+            continue
+        done = _heal(names, unknown={*names} - rows.keys())
         report.restored += done.restored
         report.collapsed |= done.collapsed
         report.broken |= done.broken
     return report
 
 
+def _is_one_live_chain(tips: list[Tip], watermark: int) -> bool:
+    return len(tips) == 1 and tips[0].state not in FINISHED and survivor(tips, watermark) is not None
+
+
 @db.retrying
-def _heal(names: Sequence[str]) -> Report:
+def _heal(names: Sequence[str], unknown: Collection[str]) -> Report:
     report = Report()
+    add_rows(unknown)
     # A row that a slow request has locked is left for the next time, and holds up no other.
     with locked(names, skip_locked=True) as found:
+        missing = [chain for chain in found if _diagnose(chain, report)]
         for chain in found:
-            if _diagnose(chain, report):
-                chain.mend()
-            else:
-                chain.collapse()
+            chain.collapse()
+        for chain in missing:
+            chain.advance()
+        start([chain for chain in missing if not chain.tips])
     return report
 
 
 def _diagnose(chain: Chain, report: Report) -> bool:
-    """Reports what mending will do. False if the chain is missing and cannot be restored."""
+    """Reports what healing will do. True if the chain is missing and can be restored."""
     name = chain.row.name
     if chain.losers:
         report.collapsed[name] = chain.losers
-    if chain.is_missing:
-        try:
-            Declaration.loads(chain.row.declaration)
-        except InvalidInput as error:
-            report.add_broken(name, error)
-            return False
-        report.restored.append(name)
+    if not chain.is_missing:
+        return False
+    try:
+        Declaration.loads(chain.row.declaration)
+    except InvalidInput as error:
+        report.add_broken(name, error)
+        return False
+    report.restored.append(name)
     return True
 
 
@@ -283,7 +312,7 @@ def _fence(grant: Grant) -> Exception | ActionCancelled | None:
             return Defer(min(0.25 * (grant.deferrals + 1), MAX_OVERLAP_REST))
         if tick_at:
             row.last_tick, row.last_action = tick_at, grant.id
-            chain.save()
+            save([chain])
             if chain.declaration.overlap:
                 chain.advance()
         return None

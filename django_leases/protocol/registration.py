@@ -79,8 +79,7 @@ def _declare_in_code(texts: Mapping[str, str], since: float | None) -> list[str]
     chains.add_rows(texts.keys() - set(known))
     with chains.locked(list(texts)) as found:
         changed = [chain for chain in found if _is_changed_by_code(chain.row, texts[chain.row.name], since)]
-        for chain in changed:
-            _declare(chain, texts[chain.row.name], since or process_start(chain.now), in_code=True)
+        _declare(changed, texts, since or process_start(), in_code=True)
     return [chain.row.name for chain in changed]
 
 
@@ -88,27 +87,27 @@ def _declare_in_code(texts: Mapping[str, str], since: float | None) -> list[str]
 def _retire_from_code(names: Sequence[str], since: float) -> list[str]:
     with chains.locked(names) as found:
         gone = [chain for chain in found if _has_left_code(chain.row, since)]
-        for chain in gone:
-            _retire(chain, since)  # a rollback finds it paused, if it was
+        _retire(gone, since)  # a rollback finds them paused, if they were
     return [chain.row.name for chain in gone]
 
 
-def _declare(chain: Chain, text: str, started: float, *, in_code: bool) -> None:
-    row, tick_at = chain.row, None
-    with suppress(InvalidInput):
-        if chain.tips and chain.declaration.trigger == Declaration.loads(text).trigger:
-            tick_at = chain.owed_tick()  # the schedule is the same, so no tick is lost
-    row.declaration, row.in_code, row.retired, row.declared_at = text, in_code, False, started
-    if row.paused:
-        chain.save()
-    else:
-        chain.start(tick_at)
+def _declare(changed: Sequence[Chain], texts: Mapping[str, str], started: float, *, in_code: bool) -> None:
+    owed = {}
+    for chain in changed:
+        row, text = chain.row, texts[chain.row.name]
+        with suppress(InvalidInput):
+            if chain.tips and chain.declaration.trigger == Declaration.loads(text).trigger:
+                owed[row.name] = chain.owed_tick()  # the schedule is the same, so no tick is lost
+        row.declaration, row.in_code, row.retired = text, in_code, False
+        row.declared_at = max(started, row.declared_at)
+    chains.start(changed, owed)
 
 
-def _retire(chain: Chain, when: float) -> None:
-    chain.cut("Its routine has been removed.")
-    chain.row.retired, chain.row.declared_at = True, when
-    chain.save()
+def _retire(gone: Sequence[Chain], when: float) -> None:
+    chains.cut(gone, "Its routine has been removed.")
+    for chain in gone:
+        chain.row.retired, chain.row.declared_at = True, when
+    chains.save(gone)
 
 
 @db.retrying
@@ -134,7 +133,7 @@ def register(routine: Routine) -> None:
         if is_in_newer_code or _is_as_declared(row, text, in_code=False):
             chain.mend()
         else:
-            _declare(chain, text, max(started, row.declared_at), in_code=False)
+            _declare([chain], {name: text}, started, in_code=False)
 
 
 @db.retrying
@@ -147,7 +146,7 @@ def unregister_routine(name: str) -> bool:
         if chain.row.retired:
             return False
         chain.row.paused = False  # one that is registered anew starts afresh
-        _retire(chain, chain.now)
+        _retire([chain], chain.now)
         return True
 
 
@@ -176,9 +175,9 @@ def resume_routine(name: str) -> None:
 def _set_paused(name: str, paused: bool) -> None:
     with Chain.locked(name) as chain:
         if chain.row.paused != paused and not chain.row.retired:
-            chain.cut("Its routine was paused.")
+            chains.cut([chain], "Its routine was paused.")
             chain.row.paused = paused
-            chain.save()
+            chains.save([chain])
         chain.mend()
 
 

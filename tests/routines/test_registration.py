@@ -71,7 +71,7 @@ def test_a_changed_schedule_makes_a_new_chain_and_cancels_the_old_but_no_run_now
 def test_a_change_that_fails_halfway_leaves_the_old_chain(monkeypatch):
     register_routine("sync", sync, **HOURLY)
     before = pending(), row().declaration
-    monkeypatch.setattr(chains.Chain, "save", lambda chain: 1 / 0)
+    monkeypatch.setattr(chains, "save", lambda found: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         register_routine("sync", sync, **HALF_PAST)
     assert (pending(), row().declaration) == before
