@@ -132,7 +132,7 @@ def _batch(given: dict[str, Any]) -> Slice[Action]:
     found = {a.pk: a for part in parts for a in part.rows if not end or (a.since, a.pk) <= (end["since"], end["id"])}
     if end and "id" not in given and State.WAITING in states:
         # A newcomer may be the next to start, so the first batch has the fronts of the first lines too.
-        lines, waiting = Line.objects.order_by("tier", "turn"), actions.filter(search, state=State.WAITING)
+        lines, waiting = Line.objects.order_by("tier", "turn", "opener"), actions.filter(search, state=State.WAITING)
         if scope := given.get("scope"):
             lines = lines.filter(name__contains=f"{values.SEPARATOR}{scope}{values.SEPARATOR}")
         heads = dict(lines.values_list("name", "head")[:PAGE])
@@ -146,7 +146,8 @@ def _batch(given: dict[str, Any]) -> Slice[Action]:
 
 def _in_order_of_service(actions: list[Action]) -> list[Action]:
     """As they would start if every scope had room: by priority, the lines taking turns. The deferred come last."""
-    turns = dict(Line.objects.filter(name__in={action.line for action in actions}).values_list("name", "turn"))
+    lines = Line.objects.filter(name__in={action.line for action in actions})
+    turns = {name: turn for name, *turn in lines.values_list("name", "turn", "opener")}
     ahead: Counter[tuple[str, int]] = Counter()
     keys: dict[int, tuple[float, ...]] = {}
     for action in sorted(actions, key=lambda action: action.pk):
@@ -154,6 +155,7 @@ def _in_order_of_service(actions: list[Action]) -> list[Action]:
             keys[action.pk] = (1, action.admit_at or 0, action.pk)
         else:
             line = action.line, action.tier
-            keys[action.pk] = (0, action.tier, ahead[line], turns.get(action.line, action.since * 1e6), action.pk)
+            turn = turns.setdefault(action.line, [action.since * 1e6, action.pk])  # no cluster may have seen it yet
+            keys[action.pk] = (0, action.tier, ahead[line], *turn)
             ahead[line] += 1
     return sorted(actions, key=lambda action: keys[action.pk])

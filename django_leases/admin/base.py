@@ -20,7 +20,11 @@ from django_leases.admin.operations import OPERATIONS, Job
 from django_leases.exceptions import InvalidInput
 from django_leases.models import Action, LeaseSlot, RoutineWatermark, Scope
 
-ModelAdmin = admin.ModelAdmin[Any] if TYPE_CHECKING else admin.ModelAdmin
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
 type View = Callable[..., HttpResponse]
 
 # Control characters, those that reverse the text around them, and halves of surrogate pairs.

@@ -46,7 +46,7 @@ class Hour:
         if not any(self.waiting):
             return None
         names = [name for name, _ in self.pressure.most_common(3)]
-        used = {name: self._utilization(name) for name in names}
+        used = dict(sorted(((name, self._utilization(name)) for name in names), key=lambda line: -sum(line[1])))
         waiting = [fmean(seen or [0]) for seen in self.waiting]
         step = 2 * 10 ** max(0, len(str(int(max(waiting)))) - 2)
         top = max(1, ceil(max(waiting) / step)) * step

@@ -106,5 +106,5 @@ def timeline(action: Action, now: float) -> list[dict[str, Any]]:
     for step in steps:
         first, whole = steps[0]["start"], (steps[-1]["end"] - steps[0]["start"]) or 1
         step["x"] = round((step["start"] - first) / whole * 99, 2)
-        step["width"] = round((step["end"] - step["start"]) / whole * 99 + 1, 2)
+        step["width"] = max(0.5, round((step["end"] - step["start"]) / whole * 99, 2))
     return steps

@@ -42,7 +42,8 @@ class Job:
         self.admin.log_change(self.request, obj, message)
         return message
 
-    def log_named(self, model: type[Scope | RoutineWatermark], name: str, message: str) -> str:
+    def log_named(self, model: type[Any], name: str, message: str) -> str:
+        """A scope needs no row, and a chain may outlive its routine's."""
         return self.log(model.objects.filter(name=name).first() or model(name=name), message)
 
 
@@ -142,7 +143,8 @@ def resume_routine(job: Job) -> str:
 
 def collapse(job: Job) -> str:
     with chains.Chain.locked(job.target) as chain:
-        facts = {"name": job.target, "ids": ", ".join(map(str, sorted(chain.collapse())))}
+        facts = {"name": job.target, "ids": ", ".join(map(str, chain.losers))}
+        chain.collapse()
     if not facts["ids"]:
         job.fell_short = True
         return _("There is no duplicate chain of %(name)s any more.") % facts
@@ -168,7 +170,7 @@ def preview_reconcile(job: Job) -> list[str]:
 def reconcile(job: Job) -> str:
     report = registration.reconcile()
     job.fell_short = bool(report.broken)
-    return job.log(RoutineWatermark(name=_("All routines")), " ".join([_("Reconciled."), *_changes(report)]))
+    return job.log_named(RoutineWatermark, _("All routines"), " ".join([_("Reconciled."), *_changes(report)]))
 
 
 def collapse_schedules(job: Job) -> str:

@@ -1,6 +1,7 @@
 """The app's index: whether work flows, what holds it up, and what to do."""
 
 import re
+import shlex
 from typing import Any
 
 from django.contrib.admin import AdminSite
@@ -48,11 +49,14 @@ def install(site: AdminSite) -> None:
 def _context() -> dict[str, Any]:
     status, now = snapshot(most_scopes=MOST_SCOPES, most_lines=MOST_LINES), db.now()
     hour, condition = Hour(now), status["health"]["condition"]
+    scopes: list[dict[str, Any]]
     scopes = [display.scope_row(scope) | {"spark": hour.sparkline(scope["name"])} for scope in status["scopes"]]
-    blocking = (scope for scope in scopes if scope["waiting"] and (scope["paused"] or scope["full"] or scope["spent"]))
-    bottleneck = next(blocking, None) if condition == "saturated" else None
-    flowing = bottleneck and status["actions"]["running"] and not bottleneck["paused"]
     advice, command, *_rest = *_COMMAND.split(status["health"]["advice"]), ""
+    # The button does what the advice says, so it is for the scope that the command names.
+    named = (scope for scope in scopes if command.removesuffix(" LIMIT").endswith(f" {shlex.quote(scope['name'])}"))
+    bottleneck = next(named, None) if condition == "saturated" else None
+    flowing = bottleneck and status["actions"]["running"] and not bottleneck["paused"] and bottleneck["declared"]
+    scopes.sort(key=lambda scope: (scope is not bottleneck, -scope["waiting"], not scope["held"], scope["name"]))
     # A pause is never out of sight, however quiet its scope.
     shown = [scope for place, scope in enumerate(scopes) if place < SCOPES_SHOWN or scope["paused"]]
     return {

@@ -51,7 +51,7 @@ class ScopeAdmin(OperatedAdmin):
         except InvalidInput as error:
             self.tell(request, str(error), messages.ERROR)
             return HttpResponseRedirect(self.url("scope_changelist"))
-        return self.detail(request, Scope.objects.filter(name=name).first() or Scope(name=name))
+        return self.detail(request, Scope.objects.filter(name=name).first() or self.model(name=name))
 
     def detail(self, request: HttpRequest, obj: Scope) -> HttpResponse:
         now, census = db.now(), Census.take(MOST_LINES)

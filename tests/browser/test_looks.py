@@ -24,7 +24,7 @@ LOOKS = {"light": ("light", 1440), "dark": ("dark", 1440), "phone": ("light", 39
 def look_at(page, name, url):
     response = page.goto(url or "./")
     assert (response.status, response.header_value("content-security-policy")) == (200, "default-src 'self'")
-    backgrounds = set()
+    edges = set()
     for look, (scheme, width) in LOOKS.items():
         page.emulate_media(color_scheme=scheme)
         page.set_viewport_size({"width": width, "height": 900})
@@ -32,8 +32,8 @@ def look_at(page, name, url):
         if folder := os.environ.get("SCREENSHOTS"):
             page.screenshot(path=Path(folder, f"{name}-{look}.png"), full_page=True, animations="disabled")
         assert page.evaluate(too_wide) == 0, f"{name} scrolls sideways: {look}"
-        backgrounds.add(page.locator(".card").first.evaluate("card => getComputedStyle(card).borderColor"))
-    assert len(backgrounds) == 2, f"{name} does not follow the theme"
+        edges.add(page.evaluate("getComputedStyle(document.querySelector('.card')).borderColor"))
+    assert len(edges) == 2, f"{name} does not follow the theme"
 
 
 @pytest.mark.parametrize("state", ["busy", "empty"])
