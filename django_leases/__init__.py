@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from django_leases.exceptions import (
     ActionCancelled,
     ActionTimeout,
+    InvalidArguments,
     InvalidInput,
     LeaseLost,
     LeaseTimeout,
@@ -40,10 +41,15 @@ _HOMES = {
 }
 
 __all__ = [
-    "ActionCancelled", "ActionTimeout", "Defer", "InvalidInput", "Lease", "LeaseLost", "LeaseTimeout", "NotFound",
-    "Routine", "WorkerLost", "action", "cancel", "current_lease", "lease", "pause", "register_routine",
-    "reset_limit", "resume", "retry", "revoke", "routine", "set_limit", "snapshot", "unregister_routine",
+    "ActionCancelled", "ActionTimeout", "Defer", "InvalidArguments", "InvalidInput", "Lease", "LeaseLost",
+    "LeaseTimeout", "NotFound", "Routine", "WorkerLost", "action", "cancel", "current_lease", "lease", "pause",
+    "register_routine", "reset_limit", "resume", "retry", "revoke", "routine", "set_limit", "snapshot",
+    "unregister_routine",
 ]  # fmt: skip
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> Any:

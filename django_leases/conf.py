@@ -56,8 +56,8 @@ def read() -> tuple[Settings, list[checks.Error]]:
 
     given = mapping(getattr(django_settings, "LEASES", {}), "LEASES", '{"LIMITS": {"site": 3}}')
     known = ["LIMITS", *DURATIONS]
-    for key in given.keys() - known:
-        hint = suggest(str(key).upper(), known) or f"The keys are {', '.join(known)}."
+    for key in sorted(given.keys() - known, key=str):
+        hint = suggest(str(key), known) or f"The keys are {', '.join(known)}. A scope's limit goes in LIMITS."
         refuse(2, f"LEASES has the unknown key {values.shown(key)}.", hint.strip())
 
     limits = {}
@@ -105,17 +105,21 @@ def declared(scope: object) -> str:
     """Checks that this is the name of a scope which `LIMITS` declares."""
     name = values.name(scope, "scope")
     if not entries(name):
-        raise InvalidInput(
-            f"The scope {name!r} is not declared.{suggest(name, settings().limits)} "
-            f"To declare it, add {name!r}: 1, or a pattern that matches it, to LEASES['LIMITS'].",
-            "scope",
-        )
+        raise InvalidInput(f"The scope {name!r} is not declared. {how_to_declare(name)}", "scope")
     return name
 
 
+def how_to_declare(key: str) -> str:
+    hint = f"To declare it, add {key!r}: 1, or a pattern that matches it, to LEASES['LIMITS']."
+    # "provder:openai" is close to "provider:*" only once the pattern has been filled in.
+    near = [entry.replace("*", key.rpartition(":")[2]) for entry in settings().limits]
+    return f"{suggest(key, near)} {hint}".strip()
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
-    close = get_close_matches(word, known, n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    folded = {name.lower(): name for name in known}
+    close = get_close_matches(word[: values.MAX_NAME].lower(), folded, n=1)
+    return f" Did you mean {folded[close[0]]!r}?" if close else ""
 
 
 @receiver(setting_changed)

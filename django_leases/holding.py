@@ -24,6 +24,7 @@ class Lease:
     def __init__(self, grant: Grant, is_lost: Callable[[], bool]) -> None:
         self._grant, self._is_lost = grant, is_lost
         self.released = False
+        self._connection = db.connection() if grant.charged else None  # of the thread that took it
 
     def __repr__(self) -> str:
         return f"<Lease {self.token} on {', '.join(self.scopes) or 'no scope'}>"
@@ -47,9 +48,11 @@ class Lease:
         used = values.count(used, "used", least=0)
         if scope not in self._grant.needs:
             raise InvalidInput(f"This lease has {[*self._grant.needs]}, and not {values.shown(scope)}.", "scope")
-        if scope in self._grant.charged:
-            with Aside() as aside:
-                aside.run(partial(renew.settle, self._grant, scope, used))
+        if scope not in self._grant.charged:
+            return
+        work = partial(renew.settle, self._grant, scope, used)
+        with Aside() as aside:
+            aside.run(partial(_on, self._connection, work) if in_test_case(self._connection) else work)
 
     async def asettle(self, scope: str, used: int) -> None:
         await sync_to_async(self.settle)(scope, used)
@@ -67,6 +70,17 @@ def in_own_transaction(conn: Any) -> bool:
 
 def in_test_case(conn: Any) -> bool:
     return any(block._from_testcase for block in conn.atomic_blocks)
+
+
+def _on(conn: Any, work: Callable[[], None]) -> None:
+    """Lends a `TestCase`'s connection to this thread: no other connection can see the test's rows."""
+    own, connections[conn.alias] = connections[conn.alias], conn
+    conn.inc_thread_sharing()
+    try:
+        work()
+    finally:
+        conn.dec_thread_sharing()
+        connections[conn.alias] = own
 
 
 class Aside:

@@ -8,12 +8,13 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import ClassVar
 
 from asgiref.sync import sync_to_async
 from django.db import NotSupportedError, connections
+from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY
 
-from django_leases import conf, db, values
+from django_leases import checks, conf, db, values
 from django_leases.db import dialects
 from django_leases.declare import templates
 from django_leases.declare.tasks import Duration, ScopeList
@@ -38,7 +39,7 @@ class lease:
             raise InvalidInput('lease() needs a scope: write lease("site").', "scopes")
         self.needs = templates.needs_of(given)
         self.timeout = float("inf") if timeout is None else values.seconds(timeout, "timeout")
-        self.priority = values.count(priority, "priority", least=-100, most=100)
+        self.priority = values.count(priority, "priority", TASK_MIN_PRIORITY, TASK_MAX_PRIORITY)
         self._hold: Hold | None = None
 
     def _begin(self) -> Hold:
@@ -107,7 +108,7 @@ class Hold:
                 "On SQLite, lease() cannot be taken inside a transaction, because nobody else would see it. "
                 "Take the lease first and enter atomic() inside it, or use PostgreSQL or MariaDB."
             )
-        with self._busy:
+        with self._busy, checks.migrated():
             is_last = time.monotonic() >= self.began + self.timeout
             if not (grant := self.aside.run(self.caller.look)):
                 if is_last:
@@ -150,7 +151,7 @@ class Renewer(threading.Thread):
 
     holds: set[Hold] = set()
     _lock = threading.Lock()
-    _running: Self | None = None
+    _running: ClassVar[Renewer | None] = None
 
     @classmethod
     def add(cls, hold: Hold) -> None:

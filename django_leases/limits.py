@@ -8,11 +8,9 @@ from typing import Self
 from django_leases import values
 from django_leases.exceptions import InvalidInput
 
-_RATE = re.compile(r"([^/]{1,30}?)(?:/|\sper\s)\s*([0-9.]{0,18})\s*([a-z]{1,12})\s*")
-# Not "90 000/m", which means a rate alone.
-_SLOTS_AND_RATE = re.compile(
-    r"\s*([0-9]{1,9})(?: ?slots?,?|,(?=\s)|(?!\s+[0-9]{3}\b))\s+([0-9].{0,60}(?:/|\sper\s).{0,60})"
-)
+_MOST_CHARACTERS = 100
+_RATE = re.compile(r"([0-9,_]+) ?/ ?([0-9.]*) ?([a-z]+)")
+_SLOTS_AND_RATE = re.compile(r"([0-9]+)(?: ?slots?)?,? ([0-9].*/.*)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,14 +20,13 @@ class Rate:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        match = _RATE.fullmatch(value.lower()) if isinstance(value, str) else None
-        if not match or match[3] not in values.UNITS:
-            raise InvalidInput(
-                f'{values.shown(value)} is no rate. Write "50/m", "5/2s" or "1000/h"; the units are s, m, h, d and w.',
-                "rate",
-            )
-        window = values.seconds(f"{match[2] or 1}{match[3]}", "rate", least=0.01)
-        return cls(values.count(match[1], "rate"), window)
+        if (match := _RATE.fullmatch(_tidy(value))) and match[3] in values.UNITS:
+            window = values.seconds(f"{match[2] or 1}{match[3]}", "rate", least=0.01)
+            return cls(values.count(match[1], "rate"), window)
+        raise InvalidInput(
+            f'{values.shown(value)} is no rate. Write "50/m", "5/2s" or "1000/h"; the units are s, m, h, d and w.',
+            "rate",
+        )
 
     @property
     def margin(self) -> float:
@@ -51,10 +48,12 @@ class Limit:
         """Reads what `LIMITS` and `set_limit` take: 3, "3", "50/m", "3 50/m", None or {"slots": 3, "rate": "50/m"}."""
         if not isinstance(value, Mapping):
             value = _parts(value) if isinstance(value, str) else {"slots": value}
-        parts = {str(key).lower(): part for key, part in value.items()}
+        parts = {str(key).strip().lower(): part for key, part in value.items()}
         if not parts or parts.keys() - {"slots", "rate"}:
             raise InvalidInput(f'A limit has the keys "slots" and "rate", not {values.shown([*value])}.', "limit")
         slots, rate = parts.get("slots"), parts.get("rate")
+        if slots in (0, "0"):
+            raise InvalidInput("A limit needs a slot. To let nothing start in a scope, pause it.", "slots")
         return cls(
             None if slots is None else values.count(slots, "slots"),
             None if rate is None else Rate.parse(rate),
@@ -73,9 +72,16 @@ class Limit:
         return ", ".join(str(part) for part in (slots, self.rate) if part) or "unlimited"
 
 
-def _parts(text: str) -> dict[str, str | None]:
-    if text.strip().lower() in ("none", "unlimited"):
+def _tidy(value: object) -> str:
+    """Text in lower case, with single spaces and "/" for "per". Anything else is empty."""
+    if not isinstance(value, str) or len(value) > _MOST_CHARACTERS:
+        return ""
+    return " ".join(value.lower().split()).replace(" per ", "/")
+
+
+def _parts(given: str) -> dict[str, str | None]:
+    if (text := _tidy(given)) in ("none", "unlimited"):
         return {"slots": None}
-    if both := _SLOTS_AND_RATE.fullmatch(text.lower()):
+    if both := _SLOTS_AND_RATE.fullmatch(text):
         return {"slots": both[1], "rate": both[2]}
-    return {"rate": text} if re.search(r"(?i)/|\sper\s", text) else {"slots": re.sub(r"(?i) ?slots?\s*$", "", text)}
+    return {"rate": given} if "/" in text else {"slots": re.sub(r" ?slots?$", "", text) or given}

@@ -1,11 +1,13 @@
 """Actions as django.tasks sees them: `TaskResult`s, and its three signals."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
+from django.conf import settings
 from django.dispatch import Signal
 from django.tasks import TaskResult
 from django.tasks import TaskResultStatus as Status
@@ -13,14 +15,17 @@ from django.tasks.base import TaskError
 from django.tasks.exceptions import TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 
-from django_leases import engine, lines
+from django_leases import checks, db, engine, lines, values
 from django_leases.backend import LeaseBackend
+from django_leases.calls import Call
 from django_leases.declare import registry
 from django_leases.declare.tasks import LeaseTask
-from django_leases.exceptions import ActionCancelled, InvalidInput
-from django_leases.models import Action, State, attempts_in
+from django_leases.exceptions import ActionCancelled, InvalidArguments, InvalidInput
+from django_leases.models import Action, Cluster, State, attempts_in
 from django_leases.protocol import arrive, control
 from django_leases.protocol.release import Grant
+from django_leases.signals import logger
+from django_leases.status import why
 from django_leases.values import to_datetime
 
 type Result = TaskResult[..., Any]
@@ -35,8 +40,10 @@ CANCELLED = f"{ActionCancelled.__module__}.{ActionCancelled.__name__}"
 
 
 def enqueue(task: LeaseTask, args: Sequence[Any], kwargs: Mapping[str, Any], routine: str = "") -> Result:
+    checks.require_engine()
     call = task.prepare(args, kwargs)
-    action_id, enqueued_at = arrive.enqueue(call, routine)
+    with checks.migrated():
+        action_id, enqueued_at = arrive.enqueue(call, routine)
     if enqueued_at is None:
         return get(action_id)
     result: Result = TaskResult(
@@ -58,7 +65,31 @@ def enqueue(task: LeaseTask, args: Sequence[Any], kwargs: Mapping[str, Any], rou
         arrive.announce(call)
     if engine.is_sync():
         result.refresh()
+    elif settings.DEBUG:
+        _miss_cluster(lines.queue_of(call.line))
     return result
+
+
+def enqueue_many(task: LeaseTask, calls: Iterable[object]) -> int:
+    def prepared() -> Iterator[Call]:
+        for number, kwargs in enumerate(calls):
+            try:
+                if not isinstance(kwargs, dict | Mapping):
+                    raise InvalidArguments(f"{values.shown(kwargs)} is no mapping of keyword arguments.", "arguments")
+                yield task.prepare((), kwargs)
+            except InvalidInput as error:
+                raise type(error)(f"Nothing was enqueued, because of item {number}: {error}", error.field) from None
+
+    checks.require_engine()
+    with checks.migrated():
+        return arrive.enqueue_many(prepared())
+
+
+@cache
+def _miss_cluster(queue: str) -> None:
+    """Tells a developer, once, why nothing happens."""
+    if not Cluster.objects.filter(queue=queue, expires_at__gt=db.now()).exists():
+        logger.warning("The action waits, because no cluster is running. Start one: %s", why.start_command(queue))
 
 
 def get(result_id: object) -> Result:

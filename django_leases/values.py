@@ -4,6 +4,8 @@ import json
 import re
 import reprlib
 from datetime import UTC, datetime, timedelta
+from numbers import Integral
+from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
@@ -15,6 +17,9 @@ MAX_COUNT = 2**31 - 1
 MAX_SECONDS = 100 * 365 * 86400
 MAX_NAME = 200
 MAX_JSON = 1024 * 1024
+MAX_DEPTH = 100
+# A day before the end of `datetime`, so that every time zone can show it.
+LAST_MOMENT = datetime(9999, 12, 30, tzinfo=UTC).timestamp()
 
 # Joins the names in a line's name, so no name may hold it.
 SEPARATOR = "\x1f"
@@ -28,8 +33,8 @@ UNITS = {
     **dict.fromkeys(["w", "week", "weeks"], 604800.0),
 }
 
-_COUNT = re.compile(r"\s*\+?([0-9]{1,18}|[0-9]{1,3}(?:[,_][0-9]{3}){1,5})\s*")
-_DURATION = re.compile(r"\s*([0-9]{0,18}\.?[0-9]{1,18})\s*([a-z]{0,12})\s*")
+_COUNT = re.compile(r"[-+]?(?:[0-9]{1,19}|[0-9]{1,3}(?:[,_][0-9]{3}){1,5})")
+_DURATION = re.compile(r"([0-9]{0,18}\.?[0-9]{1,18})\s{0,9}([a-z]{0,12})")
 _UNSTORABLE = re.compile(f"[\0{SEPARATOR}\ud800-\udfff]")
 _encode = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=normalize_json).encode
 
@@ -39,12 +44,12 @@ shown = reprlib.Repr(maxstring=80, maxother=80).repr
 def count(value: object, field: str, least: int = 1, most: int = MAX_COUNT) -> int:
     """A whole number, also when it comes as "3" or 3.0."""
     number = value
-    if isinstance(value, str) and (match := _COUNT.fullmatch(value)):
-        number = int(match[1].replace(",", ""))
+    if isinstance(value, str) and _COUNT.fullmatch(value.strip()):
+        number = int(value.replace(",", ""))
     elif isinstance(value, float) and value.is_integer():
         number = int(value)
-    if isinstance(number, int) and not isinstance(number, bool) and least <= number <= most:
-        return number
+    if isinstance(number, int | Integral) and not isinstance(number, bool) and least <= int(number) <= most:
+        return int(number)
     raise InvalidInput(f"{field} must be a whole number from {least} to {most:,}, not {shown(value)}.", field)
 
 
@@ -53,7 +58,7 @@ def seconds(value: object, field: str, least: float = 0) -> float:
     number = value
     if isinstance(value, timedelta):
         number = value.total_seconds()
-    elif isinstance(value, str) and (match := _DURATION.fullmatch(value.lower())):
+    elif isinstance(value, str) and (match := _DURATION.fullmatch(value.strip().lower())):
         unit = UNITS.get(match[2] or "s")
         number = unit and float(match[1]) * unit
     if isinstance(number, int | float) and not isinstance(number, bool) and least <= number <= MAX_SECONDS:
@@ -89,7 +94,19 @@ def to_json(value: object, field: str) -> str:
             "Store the data elsewhere, and pass its id.",
             field,
         )
+    # Django walks a result's arguments by recursion, so deeper ones could be stored and never read.
+    if text.count("[") + text.count("{") > MAX_DEPTH and _is_deeper(value, MAX_DEPTH):
+        raise InvalidInput(f"The {field} cannot be nested more than {MAX_DEPTH} deep.", field)
     return text
+
+
+def _is_deeper(value: object, depth: int) -> bool:
+    level: list[Any] = [value]
+    for _ in range(depth + 1):
+        if not (level := [item for item in level if isinstance(item, (dict, list, tuple))]):
+            return False
+        level = [inner for item in level for inner in (item.values() if isinstance(item, dict) else item)]
+    return True
 
 
 def printable(text: str) -> str:
@@ -99,9 +116,9 @@ def printable(text: str) -> str:
 
 def to_datetime(moment: float | None) -> datetime | None:
     """A stored time, as the project expects its datetimes: aware, or naive with `USE_TZ = False`."""
-    if moment is None:
+    if not isinstance(moment, int | float):  # None, or junk in a history that was edited by hand
         return None
-    aware = datetime.fromtimestamp(moment, UTC)
+    aware = datetime.fromtimestamp(min(max(0, moment), LAST_MOMENT), UTC)
     return aware if settings.USE_TZ else timezone.make_naive(aware, timezone.get_default_timezone())
 
 
@@ -109,7 +126,7 @@ def to_moment(when: datetime) -> float:
     """Seconds since 1970. A naive datetime is in the project's time zone."""
     if timezone.is_naive(when):
         when = when.replace(tzinfo=timezone.get_default_timezone())
-    return when.timestamp()
+    return max(0, when.timestamp())
 
 
 def span(duration: float) -> str:

@@ -26,6 +26,8 @@ class Defer(Exception):
         if isinstance(given, datetime):
             self.until = values.to_moment(given)
         elif isinstance(given, str) and self.delay is None:
-            with suppress(ValueError, OverflowError):
-                date = parsedate_to_datetime(given.strip()[:100])
-                self.until = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+            for parse in parsedate_to_datetime, datetime.fromisoformat:
+                with suppress(ValueError, OverflowError):
+                    date = parse(given.strip()[:100])
+                    self.until = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+                    self.delay = 1  # or a date in the past would have us call a refusing provider in a busy loop

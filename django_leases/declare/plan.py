@@ -84,7 +84,7 @@ class Plan:
             stored = values.to_json([args, kwargs], "arguments")
         except InvalidInput as error:
             raise InvalidArguments(f"{self.path}: {error}", "arguments") from None
-        key = values.name(templates.fill(self.unique, arguments), "The unique key") if self.unique else ""
+        key = values.name(templates.fill(self.unique, arguments), "unique") if self.unique else ""
         line, amounts = calls.place(engine.queue_for(queue_name), self.scopes.needs(arguments))
         return Call(self.path, stored, line, amounts, -int(priority), self.max_crashes, key, run_after)
 

@@ -1,8 +1,10 @@
 """The decorated functions. Nothing else ever runs, whatever a row says."""
 
+import ast
 import sys
 from functools import cache, lru_cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from django.apps import apps
@@ -41,15 +43,25 @@ def _look_further(path: str) -> None:
     from django_leases.declare.tasks import as_lease_task
 
     module, _, name = path.rpartition(".")
-    parts = module.split(".")
-    is_plain = all(part.isidentifier() and not part.startswith("__") for part in parts)
     try:
-        if is_plain and module not in sys.modules and apps.get_containing_app_config(module):
+        if module not in sys.modules and _decorates(module, name):
             import_module(module)
-    except ModuleNotFoundError:
-        return  # newer or older code has it
-    except Exception:
-        logger.exception("Could not import %r.", module)
-    task = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    if path not in tasks and isinstance(task, Task):
-        as_lease_task(task)
+        task = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        if path not in tasks and isinstance(task, Task):
+            as_lease_task(task)
+    except Exception, SystemExit:
+        logger.exception("Could not load %r.", path)
+
+
+def _decorates(module: str, name: str) -> bool:
+    """Whether an app's module has a decorated function of this name. A row alone must not get a module run."""
+    parts = module.split(".")
+    if not (app := apps.get_containing_app_config(module)) or not all(part.isidentifier() for part in parts):
+        return False
+    stem = Path(app.path, *parts[app.name.count(".") + 1 :])
+    sources = [file.read_bytes() for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()]
+    return any(
+        isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name and node.decorator_list
+        for source in sources
+        for node in ast.walk(ast.parse(source))
+    )

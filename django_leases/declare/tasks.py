@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack
 
 from asgiref.sync import sync_to_async
 from django.tasks import Task
+from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY
 from django.tasks.exceptions import InvalidTask
 from django.utils.module_loading import import_string
 
-from django_leases import conf, values
+from django_leases import conf, engine, values
 from django_leases.calls import Call
 from django_leases.declare import registry
 from django_leases.declare.plan import Plan
@@ -25,9 +26,14 @@ type ScopeList = str | Sequence[str] | Mapping[str, int | str]
 type Scopes = ScopeList | Callable[..., ScopeList]
 
 if TYPE_CHECKING:
-    BaseTask = Task[..., Any]
+    from django.tasks import Task as TypedTask
 else:
-    BaseTask = Task
+
+    class TypedTask[**P, R](Task):
+        """Only the stubs of Django's class are generic."""
+
+
+type BaseTask = Task[..., Any]
 
 
 class Options(TypedDict, total=False):
@@ -45,12 +51,13 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True, init=False, repr=False)
-class LeaseTask(BaseTask):
+class LeaseTask[**P = ..., R = Any](TypedTask[P, R]):
     plan: Plan
 
     def __init__(self, *, func: Callable[..., Any], plan: Plan | None = None, **options: Any) -> None:
         """Takes `Task`'s fields and a `Plan`'s options. A copy, as from `using`, is handed the plan."""
         common = {field.name: options.pop(field.name) for field in fields(Task) if field.name in options}
+        common["priority"] = values.count(common.get("priority", 0), "priority", TASK_MIN_PRIORITY, TASK_MAX_PRIORITY)
         super().__init__(func=func, **common)
         if plan is None:
             known = ["scopes", *Options.__optional_keys__]
@@ -73,7 +80,7 @@ class LeaseTask(BaseTask):
         return _own_backend() if self.backend == OWN_BACKEND else super().get_backend()
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-        run_after = self.run_after and values.to_moment(self.run_after)
+        run_after = values.to_moment(self.run_after) if self.run_after else None
         return self.plan.call(args, kwargs, self.queue_name, self.priority, run_after)
 
     def enqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> int:
@@ -81,20 +88,12 @@ class LeaseTask(BaseTask):
         backend = self.get_backend()
         if isinstance(calls, Mapping | str):
             raise InvalidArguments("enqueue_many takes many mappings: write enqueue_many([{...}, {...}]).")
-        checked = (_keywords(kwargs, number) for number, kwargs in enumerate(calls))
         if hasattr(backend, "enqueue_many"):
-            return int(backend.enqueue_many(self, checked))
-        return sum(1 for kwargs in checked if self.enqueue(**kwargs))
+            return int(backend.enqueue_many(self, calls))
+        return len([backend.enqueue(self, (), kwargs) for kwargs in calls])
 
     async def aenqueue_many(self, calls: Iterable[Mapping[str, Any]]) -> int:
         return await sync_to_async(self.enqueue_many)(calls)
-
-
-def _keywords(kwargs: object, number: int) -> Mapping[str, Any]:
-    if isinstance(kwargs, dict | Mapping):
-        return kwargs
-    message = f"enqueue_many takes mappings of keyword arguments, and item {number} is {values.shown(kwargs)}."
-    raise InvalidArguments(message, "arguments")
 
 
 @cache
@@ -114,13 +113,23 @@ def as_lease_task(task: BaseTask) -> LeaseTask:
         raise InvalidTask(f"{values.shown(task)} is no action. Decorate it with @action.")
     known = registry.tasks.get(task.module_path)
     given = {field.name: getattr(task, field.name) for field in fields(Task)}
+    if not isinstance(task.get_backend(), type(_own_backend())):
+        given |= {"backend": OWN_BACKEND, "queue_name": engine.queue_for(task.queue_name)}
     return LeaseTask(**given, plan=known.plan if known and known.func is task.func else None)
 
 
-def action(
-    function: None = None, /, *, scopes: Scopes | None = None, **options: Unpack[Options]
-) -> Callable[[Callable[..., Any]], LeaseTask]:
+class Decorator(Protocol):
+    def __call__[**P, R](self, func: Callable[P, R], /) -> LeaseTask[P, R]: ...
+
+
+def action(function: None = None, /, *, scopes: Scopes | None = None, **options: Unpack[Options]) -> Decorator:
     """Makes a function an action: each call waits for a lease on `scopes`, and runs on a cluster."""
     if function is not None or scopes is None:
         raise InvalidArguments('@action needs scopes=: write @action(scopes=["site"]), or scopes=[] for none.')
-    return lambda func: LeaseTask(func=func, backend=OWN_BACKEND, scopes=scopes, **options)
+    if "run_after" in options:
+        raise InvalidArguments("run_after belongs to a call: write .using(run_after=...).enqueue().", "run_after")
+
+    def declare[**P, R](func: Callable[P, R], /) -> LeaseTask[P, R]:
+        return LeaseTask(func=func, backend=OWN_BACKEND, scopes=scopes, **options)
+
+    return declare

@@ -1,8 +1,10 @@
 """Options that depend on a call's arguments: templates such as "tenant:{tenant}", and functions."""
 
 import re
-from collections.abc import Callable, Mapping
+from annotationlib import Format
+from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter, Signature, signature
+from itertools import islice
 from string import Formatter
 from typing import Any, NamedTuple
 
@@ -48,33 +50,45 @@ def fill(template: str, arguments: Arguments) -> str:
 
 
 def of_arguments(function: Callable[..., Any], of: Signature, field: str) -> Callable[[Arguments], Any]:
-    """A function that names only some of the parameters gets just those. Any other gets the call as made."""
-    parameters = signature(function).parameters.values()
+    """A function gets the arguments that it names, or, if it has names of its own, all of them in order."""
+    parameters = signature(function, annotation_format=Format.STRING).parameters.values()
     kinds = {parameter.kind for parameter in parameters}
-    names = [p.name for p in parameters if p.kind not in _STARRED and (p.name in of.parameters or p.default is p.empty)]
-    if not kinds & {Parameter.VAR_POSITIONAL, Parameter.POSITIONAL_ONLY} and set(names) <= of.parameters.keys():
+    plain = [name for name, parameter in of.parameters.items() if parameter.kind not in _STARRED]
+    names = [p.name for p in parameters if p.kind not in _STARRED and (p.name in plain or p.default is p.empty)]
+    strangers = [name for name in names if name not in plain]
+    if not strangers and not kinds & {Parameter.VAR_POSITIONAL, Parameter.POSITIONAL_ONLY}:
         if Parameter.VAR_KEYWORD in kinds:
             return lambda arguments: function(**arguments.named)
         return lambda arguments: function(**{name: arguments.named[name] for name in names})
-    if not kinds & {*_STARRED} and len(names) > len(of.parameters):
-        raise InvalidInput(f"The function for {field} takes {names}, but the action has {[*of.parameters]}.", field)
-    return lambda arguments: function(*arguments.args, **arguments.kwargs)
+    if kinds & {*_STARRED} or len(plain) < len(of.parameters):
+        return lambda arguments: function(*arguments.args, **arguments.kwargs)
+    if len(names) <= len(plain) <= len(parameters) and Parameter.KEYWORD_ONLY not in kinds:
+        return lambda arguments: function(*(arguments.named[name] for name in plain))
+    hint = conf.suggest(strangers[0], plain) if strangers else ""
+    raise InvalidInput(f"The function for {field} takes {names}, but the action has {plain}.{hint}", field)
 
 
 def amounts_of(scopes: object) -> dict[Any, Any]:
     """Scopes as a mapping to amounts, however they were given."""
     if isinstance(scopes, str):
         return {scopes: 1}
-    if not isinstance(scopes, Mapping | list | tuple | set | frozenset):
+    if not isinstance(scopes, Iterable):
         raise InvalidInput(f"scopes must be a list, or a mapping to amounts, not {values.shown(scopes)}.", "scopes")
-    if len(scopes) > MAX_SCOPES:
-        raise InvalidInput(f"A lease may have {MAX_SCOPES} scopes, not {len(scopes):,}.", "scopes")
-    return dict(scopes) if isinstance(scopes, Mapping) else {values.name(scope, "scope"): 1 for scope in scopes}
+    if len(names := [*islice(scopes, MAX_SCOPES + 1)]) > MAX_SCOPES:
+        raise InvalidInput(f"A lease may have {MAX_SCOPES} scopes at most.", "scopes")
+    return dict(scopes) if isinstance(scopes, Mapping) else {values.name(scope, "scope"): 1 for scope in names}
 
 
 def needs_of(scopes: object) -> Needs:
     """Checked needs, from names that are no templates."""
-    return {conf.declared(scope): values.count(amount, "amount") for scope, amount in amounts_of(scopes).items()}
+    return {conf.declared(scope): _amount(amount, scope) for scope, amount in amounts_of(scopes).items()}
+
+
+def _amount(amount: object, scope: object) -> int:
+    try:
+        return values.count(amount, "amount")
+    except InvalidInput as error:
+        raise InvalidInput(f"For {values.shown(scope)}, the {error}", error.field) from None
 
 
 class Scopes:
@@ -86,7 +100,7 @@ class Scopes:
         self.templates: dict[str, int | str] = {}
         for template, amount in ({} if self.function else amounts_of(option)).items():
             is_template = isinstance(amount, str) and "{" in amount
-            checked = check_template(amount, of, "scopes") if is_template else values.count(amount, "amount")
+            checked = check_template(amount, of, "scopes") if is_template else _amount(amount, template)
             self.templates[check_template(template, of, "scopes")] = checked
 
     def needs(self, arguments: Arguments) -> Needs:
@@ -95,6 +109,6 @@ class Scopes:
         needs: Needs = {}
         for template, amount in self.templates.items():
             scope = conf.declared(fill(template, arguments))
-            number = amount if isinstance(amount, int) else values.count(fill(amount, arguments), "amount")
+            number = amount if isinstance(amount, int) else _amount(fill(amount, arguments), scope)
             needs[scope] = number + needs.get(scope, 0) * self.adds_up
         return needs

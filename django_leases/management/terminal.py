@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import combining, east_asian_width
 
 from django.core.management import BaseCommand, CommandError
 from django.db import DatabaseError
@@ -26,5 +27,13 @@ class Command(BaseCommand):
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(_padded, row, widths, strict=True)).rstrip() for row in cells]
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
+def _width(text: str) -> int:
+    return sum(1 + (east_asian_width(c) in ("W", "F")) for c in text if not combining(c))

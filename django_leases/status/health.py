@@ -5,7 +5,7 @@ from typing import NamedTuple, TypedDict
 
 from django.utils.translation import gettext as _
 
-from django_leases import conf, db, engine, lines, values
+from django_leases import conf, db, lines, values
 from django_leases.db import Statement
 from django_leases.models import Action, Cluster
 from django_leases.protocol.ledger import Block, Ledger, Reason
@@ -87,16 +87,17 @@ def _blocks(ledger: Ledger, action: Action) -> list[tuple[Block, int]]:
 def _starvation(action: Action, waited: float, clusters: list[Cluster]) -> str | None:
     if not clusters:
         advice = _("Work waits for the queue %(queue)s, which has no cluster. Start one: %(command)s")
-        name = "" if action.queue == engine.DEFAULT_QUEUE else f"Q_CLUSTER_NAME={action.queue} "
-        return advice % {"queue": action.queue, "command": f"{name}python manage.py qcluster"}
+        return advice % {"queue": action.queue, "command": why.start_command(action.queue)}
     has_listeners = any(cluster.idle and not cluster.deaf for cluster in clusters)
     if not has_listeners and (deaf := next((cluster for cluster in clusters if cluster.deaf), None)):
         advice = _("The cluster on %(host)s (pid %(pid)s) is alive, but its idle workers take no messages. Restart it.")
         return advice % {"host": deaf.host, "pid": deaf.pid}
     if has_listeners and lines.is_apart(action.line) and waited > UNKNOWN_AFTER:
-        return (
-            _("No running cluster has the function %s. Deploy code that has it, or cancel its actions.") % action.func
+        advice = _(
+            "No running cluster has the function %s. Restart the clusters with code that has it in an installed "
+            "app's tasks module, or cancel its actions."
         )
+        return advice % action.func
     return None
 
 
@@ -115,4 +116,5 @@ def _bottleneck(facts: Facts, blocks: list[tuple[Block, int]], ledger: Ledger) -
     }
     remedy = remedies.get(block.reason) or _("If it can take more: python manage.py leases limit %(scope)s LIMIT")
     sentence = why.blocked(block, amount, ledger).sentence
-    return f"{_('Work waits because %s.') % sentence} {remedy % {'scope': shlex.quote(block.scope)}}"
+    scope = (block.reason is Reason.PAUSED and why.paused_as(block.scope)) or block.scope
+    return f"{_('Work waits because %s.') % sentence} {remedy % {'scope': shlex.quote(scope)}}"

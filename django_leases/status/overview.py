@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db.models import Count
 
-from django_leases import conf, db
+from django_leases import checks, conf, db
 from django_leases.models import WAITERS, Action, Cluster, State
 from django_leases.protocol import schedules
 from django_leases.status import health, routines, scopes
@@ -13,6 +13,7 @@ from django_leases.status import health, routines, scopes
 SAMPLE = 500
 
 
+@checks.migrated()
 def snapshot(*, most_scopes: int = 500, most_lines: int = 200_000) -> dict[str, Any]:
     """It lists `most_scopes` scopes at most, and counts their waiters over `most_lines` lines at most."""
     now = db.now()
@@ -38,6 +39,7 @@ def snapshot(*, most_scopes: int = 500, most_lines: int = 200_000) -> dict[str, 
         "actions": actions,
         "waiters": _waiters(actions["waiting"] + actions["deferred"]),
         "leases": {"held": callers.get(State.RUNNING, 0), "waiting": callers.get(State.WAITING, 0)},
+        "unknown_functions": [{"func": func, "waiting": n} for func, n in census.unknown_functions().items()],
         "routines": facts.routines,
         "schedules": {"duplicated": len(schedules.duplicates())},
         "clusters": [_cluster(cluster, now) for cluster in clusters],

@@ -8,7 +8,7 @@ from typing import Self, TypedDict
 
 from django.db.models import Q, Sum
 
-from django_leases import conf, db
+from django_leases import conf, db, lines
 from django_leases.db import Statement
 from django_leases.limits import Limit
 from django_leases.models import Action, LeaseSlot, Scope
@@ -17,7 +17,8 @@ from django_leases.values import SEPARATOR
 
 # It reads only the index that the lines are kept in.
 BY_LINE = Statement("""
-    SELECT line, COUNT(*), MIN(since) FROM {action} WHERE state = 'waiting' GROUP BY line ORDER BY line LIMIT :most
+    SELECT line, COUNT(*), MIN(since), MIN(id) FROM {action} WHERE state = 'waiting'
+    GROUP BY line ORDER BY line LIMIT :most
 """)
 UNSAMPLED = Statement("""
     SELECT {now}, (SELECT MAX(at) FROM {sample}),
@@ -59,19 +60,28 @@ class Census:
     capped: bool  # there were too many lines to read, so the counts by scope are lower bounds
     by_scope: Counter[str]
     oldest: dict[str, float]
+    apart: dict[int, int]  # of each line whose function a worker lacked: an action's id, and how many wait
 
     @classmethod
     def take(cls, most_lines: int) -> Self:
         rows = db.execute(BY_LINE, most=most_lines + 1).rows
         by_scope: Counter[str] = Counter()
         oldest: dict[str, float] = {}
-        for line, number, since in rows:
+        for line, number, since, _ in rows:
             for scope in line.split(SEPARATOR)[1:-1]:
                 by_scope[scope] = by_scope.get(scope, 0) + number
                 if since < oldest.get(scope, 1e18):
                     oldest[scope] = since
         capped = len(rows) > most_lines
-        return cls(count("waiting") if capped else sum(row[1] for row in rows), capped, by_scope, oldest)
+        apart = {first: number for line, number, _, first in rows if lines.is_apart(line)}
+        return cls(count("waiting") if capped else sum(row[1] for row in rows), capped, by_scope, oldest, apart)
+
+    def unknown_functions(self, most: int = 500) -> dict[str, int]:
+        """How many actions wait for each function that a worker has looked for and not found."""
+        waiting: Counter[str] = Counter()
+        for pk, func in Action.objects.filter(pk__in=[*self.apart][:most]).values_list("pk", "func"):
+            waiting[func] += self.apart[pk]
+        return dict(waiting.most_common())
 
     def scopes(self, now: float, most: int) -> list[ScopeStatus]:
         """The named scopes, and then those of the others that are set or busiest."""

@@ -1,15 +1,16 @@
 """Why an action is where it is, in a sentence."""
 
+import shlex
 from collections.abc import Sequence
-from datetime import timedelta
+from itertools import dropwhile
 from typing import NamedTuple
 
 from django.utils.translation import gettext as _
 
-from django_leases import db, lines, values
+from django_leases import conf, db, engine, lines, values
 from django_leases.exceptions import LeaseTimeout
 from django_leases.limits import Limit
-from django_leases.models import Action, Cluster, LeaseSlot, Line, State, Stop
+from django_leases.models import Action, Cluster, LeaseSlot, Line, Scope, State
 from django_leases.protocol.ledger import Block, Ledger, Reason
 
 
@@ -21,8 +22,19 @@ class Why(NamedTuple):
 
 
 def duration(seconds: float) -> str:
-    seconds = max(0, seconds)
-    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+    """A measured time in its two largest units: "4.2 s", "4 min 58 s", "1 d 2 h"."""
+    if (seconds := min(max(0, seconds), values.MAX_SECONDS)) < 9.95:
+        return f"{seconds:.1f} s"
+    minutes, second = divmod(round(seconds), 60)
+    parts = [(minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "min"), (second, "s")]
+    largest = [*dropwhile(lambda part: not part[0], parts)][:2]
+    return " ".join(f"{number} {unit}" for number, unit in largest if number)
+
+
+def start_command(queue: str) -> str:
+    """Not `qcluster --name`: django-q2 has read its settings by the time it sees that."""
+    name = "" if queue == engine.DEFAULT_QUEUE else f"Q_CLUSTER_NAME={shlex.quote(queue)} "
+    return f"{name}python manage.py qcluster"
 
 
 def blocked(block: Block, amount: int, ledger: Ledger) -> Why:
@@ -42,6 +54,12 @@ def blocked(block: Block, amount: int, ledger: Ledger) -> Why:
     facts = {"scope": block.scope, "amount": amount, "limit": limit, "held": account.held, **limit.as_dict()}
     facts["wait"] = duration((block.until or 0) - ledger.now)
     return Why(block.reason.value, sentences[block.reason] % facts, block.scope)
+
+
+def paused_as(scope: str) -> str | None:
+    """The name to resume: the scope's own, or that of a pattern which matches it."""
+    paused = Scope.objects.filter(name__in=[scope, *conf.entries(scope)], paused=True)
+    return max(paused.values_list("name", flat=True), key=len, default=None)
 
 
 def holders(scope: str, most: int = 50) -> list[Action]:
@@ -84,7 +102,7 @@ def explain(actions: Sequence[Action]) -> list[Why]:
 def _not_waiting(action: Action, now: float) -> str:
     facts = {"wait": duration((action.admit_at or 0) - now), "note": action.note, "holder": action.holder}
     if action.state == State.RUNNING and action.stop:
-        return _("it is being stopped on %(holder)s (%(why)s)") % {**facts, "why": Stop(action.stop).label}
+        return _("it is being stopped on %(holder)s (%(why)s)") % {**facts, "why": action.get_stop_display()}
     sentences: dict[str, str] = {
         State.SCHEDULED: _("it is scheduled, and due in %(wait)s"),
         State.DEFERRED: _("it is deferred for %(wait)s more: %(note)s"),

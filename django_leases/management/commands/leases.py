@@ -1,6 +1,6 @@
-import re
-from argparse import ArgumentParser
-from collections.abc import Callable, Iterator
+import shlex
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from django_leases import conf, db
 from django_leases.exceptions import InvalidInput
+from django_leases.limits import Limit
 from django_leases.management import terminal
 from django_leases.models import RoutineWatermark, State
 from django_leases.protocol import control, registration, schedules
@@ -23,11 +24,16 @@ class Command(terminal.Command):
     def add_arguments(self, parser: ArgumentParser) -> None:
         subparsers = parser.add_subparsers(required=True, metavar="SUBCOMMAND")
 
-        def add(name: str, run: Subcommand, *arguments: str) -> ArgumentParser:
+        def add(name: str, run: Subcommand, subject: str = "") -> ArgumentParser:
             sub: ArgumentParser = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
             sub.set_defaults(run=run)
-            for argument in arguments:
-                sub.add_argument(argument, metavar=argument.upper())
+            if subject:  # not named for what it is: call_command would then refuse the option scope=
+                sub.add_argument("subject", nargs=1, metavar=subject.upper())
+            # Django's own options, so that they may also come last.
+            for option in "--settings", "--pythonpath":
+                sub.add_argument(option, default=SUPPRESS, help=SUPPRESS)
+            for option in "--traceback", "--no-color", "--skip-checks":
+                sub.add_argument(option, action="store_true", default=SUPPRESS, help=SUPPRESS)
             return sub
 
         add("limit", limit, "scope").add_argument(
@@ -37,9 +43,8 @@ class Command(terminal.Command):
         add("pause", pause, "scope")
         add("resume", resume, "scope")
         for sub in add("cancel", cancel), add("retry", retry):
-            which = sub.add_mutually_exclusive_group(required=True)
-            which.add_argument("id", nargs="?", metavar="ID")
-            which.add_argument("--scope")
+            sub.add_argument("id", nargs="?", metavar="ID")
+            sub.add_argument("--scope", help="in place of an id")
         add("revoke", revoke, "token")
         add("why", explain, "id")
         add("routines", list_routines)
@@ -50,17 +55,22 @@ class Command(terminal.Command):
         sub.add_argument("--dry-run", action="store_true", help="only say what would change")
         sub.add_argument("--schedules", action="store_true", help="also delete django-q2's duplicate schedules")
 
-    def handle(self, *, run: Subcommand, **options: Any) -> None:
-        for line in run(**options):
+    def handle(self, *, run: Subcommand, subject: Sequence[str] = (), **options: Any) -> None:
+        for line in run(*subject, **options):
             self.say(line)
 
 
 def limit(scope: str, limit: list[str], **options: Any) -> Iterator[str]:
     """Shows the limit of a scope or a pattern, or overrides it until it is reset."""
+    before = account = Ledger.read([conf.declared(scope)])[scope]
     if limit:
-        control.set_limit(scope, re.sub(r"^([0-9]+) (?=[0-9])", r"\1, ", " ".join(limit)))
-    account = Ledger.read([conf.declared(scope)])[scope]
+        control.set_limit(scope, " ".join(limit))
+        account = Ledger.read([scope])[scope]
     yield f"{scope}: {account.limit}, {'until it is reset' if account.overridden else 'as in the settings'}."
+    old, new = before.limit or Limit(), account.limit or Limit()
+    if new != Limit() and (both := Limit(new.slots or old.slots, new.rate or old.rate)) != new:
+        again = f"leases limit {shlex.quote(scope)} {both.slots} {both.rate}"
+        yield f"That replaces the whole limit, which was {old}. To have both slots and a rate: {again}"
 
 
 def reset(scope: str, **options: Any) -> Iterator[str]:
@@ -73,13 +83,15 @@ def pause(scope: str, **options: Any) -> Iterator[str]:
     """Lets nothing more start in a scope or a pattern."""
     control.pause(scope)
     yield f"{scope} is paused. What is running goes on."
+    if "*" in scope and scope not in conf.settings().patterns:
+        yield f"It was taken as one scope's name. The patterns are: {', '.join(conf.settings().patterns)}."
 
 
 def resume(scope: str, **options: Any) -> Iterator[str]:
     """Ends a scope's pause or cooldown."""
     control.resume(scope)
-    if Ledger.read([scope])[scope].paused:
-        yield f"{scope} is still paused, by a pattern that matches it: {', '.join(conf.entries(scope))}."
+    if pattern := why.paused_as(scope):
+        yield f"{scope} is still paused. To let it go on: leases resume {shlex.quote(pattern)}"
     else:
         yield f"{scope} is resumed."
 

@@ -1,8 +1,8 @@
 import json
-import time
 from argparse import ArgumentParser
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from time import sleep
 from typing import Any
 
 from django.core.management import CommandError
@@ -33,7 +33,7 @@ class Command(terminal.Command):
         with suppress(KeyboardInterrupt):
             while True:
                 status = snapshot()
-                if format == "json":
+                if format.lower() == "json":
                     self.stdout.write(json.dumps(status, indent=None if every else 2))
                 else:
                     self._show(status, again=bool(every))
@@ -42,7 +42,7 @@ class Command(terminal.Command):
                     raise CommandError(f"The condition is {condition}.")
                 if not every:
                     return
-                time.sleep(every)
+                sleep(every)
 
     def _show(self, status: Mapping[str, Any], *, again: bool) -> None:
         condition, advice = status["health"]["condition"], status["health"]["advice"]
@@ -70,6 +70,8 @@ def _lines(status: Mapping[str, Any]) -> Iterator[str]:
         yield f"waiters   {waiters['pending']} pending, {generations}{over}"
     if any(status["leases"].values()):
         yield f"lease()   {_counts(status['leases'])}"
+    for unknown in status["unknown_functions"][:MOST_ROWS]:
+        yield f"unknown   {unknown['func']}: {unknown['waiting']} waiting for a worker whose code has it"
     yield f"routines  {_counts(status['routines'])}"
     if duplicated := status["schedules"]["duplicated"]:
         yield f"django-q2 {duplicated} duplicated schedules. To list them: python manage.py leases reconcile --dry-run"
