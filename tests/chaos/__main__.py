@@ -13,6 +13,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import mean
 
 import django
 
@@ -82,7 +83,7 @@ def summarize(judge, journal):
 
     labels = Counter(label.partition("-")[0] for label in judge.runs)
     spoiled = sum(note["count"] for note in journal.notes("spoiled"))
-    starved = max((note["seconds"] for note in journal.notes("starved")), default=0)
+    slowdowns = [note["slowdown"] for note in journal.notes("probe")]
     lines = {
         "actions": tally(Counter(batch.fate for batch in record.batches for _ in batch.kinds)),
         "beside them": f"{labels['tick']:,} ticks, {labels['lease']:,} lease() blocks",
@@ -91,7 +92,7 @@ def summarize(judge, journal):
         "reruns": tally({f"after a {cause}": count for cause, count in judge.reruns.items()}),
         "excused overlaps": f"{len(judge.excused)} by frozen holders",
         "longest stall": f"{judge.longest_stall:.1f} s outside outages, with a TTL of {TTL} s",
-        "longest CPU wait": f"{starved:.1f} s" if starved else "under 0.1 s",
+        "processor": f"computing took {mean(slowdowns):.1f} times its CPU time, and {max(slowdowns):.0f} at worst",
         "violations": tally(Counter(violation.kind for violation in judge.violations)),
     }
     for name, text in lines.items():
@@ -127,7 +128,7 @@ def run_short(options):
     """Each run has a process of its own, since Django is set up once."""
     command = [sys.executable, "-m", "tests.chaos", f"--seed={options.seed}"]
     command += [f"--database={options.database}", f"--broker={options.broker}"]
-    if subprocess.call([*command, "--actions=2000", "--faults=19"]):
+    if subprocess.call([*command, "--actions=2000", "--faults=20"]):
         return 1
     print("\nAgain, with the fence broken.", flush=True)
     broken = ["--actions=300", "--faults=4", "--only=freeze cluster", "--break-fence"]

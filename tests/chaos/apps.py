@@ -19,7 +19,7 @@ from tests.harness.journal import Journal
 
 BEGINS = re.compile(r"\b(BEGIN|START TRANSACTION)\b")
 COMMITS = re.compile(r"\bCOMMIT\b")
-FENCE = re.compile(r"( AND state = 'running')? AND generation = :generation")
+FENCE = re.compile(r"( AND \S+ = 'running')? AND generation = :generation")
 
 
 class ChaosConfig(AppConfig):
@@ -70,8 +70,9 @@ class Traps:
         self.has_begun = (self.has_begun or bool(BEGINS.search(sql))) and not commits and sql != "ROLLBACK"
         with suppress(FileNotFoundError):
             moment, deed = self.path.read_text().split()
+            in_transaction = self.has_begun or self.connection.in_atomic_block
             is_now = {
-                "committed": commits,
+                "committed": commits or (sql.startswith("INSERT") and not in_transaction),
                 "claiming": self.has_begun,
                 "locking": self.connection.in_atomic_block and ("FOR UPDATE" in sql or sql.startswith("UPDATE")),
             }

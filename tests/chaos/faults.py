@@ -31,9 +31,10 @@ DECK = {
     "freeze cluster": (2, None),
     "freeze caller": (1, None),
     "freeze in transaction": (2, "server"),
+    "freeze after commit": (1, "server"),
     "restart database": (1, "server"),
     "drop connections": (2, "server"),
-    "lose commit reply": (2, "server"),
+    "lose commit reply": (3, "server"),
     "restart broker": (1, "redis"),
     "lose messages": (1, None),
     "double messages": (1, None),
@@ -202,11 +203,14 @@ class Strike:
 
     def trip(self, effect, moment, deed, role="cluster", seconds=0):
         with self.stage.borrow(role, self.dice) as host:
-            if note := self.trap(host, moment, deed):
-                with self.noted(effect, host, pid=None if deed == "freeze-host" else note["pid"]) as fault:
-                    fault.began = note["time"]
-                    time.sleep(seconds)
-                    host.thaw()
+            self.trip_on(host, effect, moment, deed, seconds)
+
+    def trip_on(self, host, effect, moment, deed, seconds=0):
+        if note := self.trap(host, moment, deed):
+            with self.noted(effect, host, pid=None if deed == "freeze-host" else note["pid"]) as fault:
+                fault.began = note["time"]
+                time.sleep(seconds)
+                host.thaw()
 
     def kill_in_transaction(self):
         self.trip("kill", "claiming", "die")
@@ -218,8 +222,17 @@ class Strike:
         role, moment = self.dice.choice([("cluster", "claiming"), ("cluster", "locking"), ("caller", "claiming")])
         self.trip("freeze", moment, self.dice.choice(["freeze", "freeze-host"]), role, TTL + 2)
 
+    def freeze_after_commit(self):
+        role = self.dice.choice(["cluster", "cluster", "caller"])
+        self.trip("freeze", "committed", self.dice.choice(["freeze", "freeze-host"]), role, TTL + 2)
+
     def lose_commit_reply(self):
-        self.trip("disconnect", "committed", "disconnect", self.dice.choice(["cluster", "cluster", "caller"]))
+        role = self.dice.choice(["cluster", "cluster", "cluster", "caller", "producer"])
+        if role == "producer":
+            with self.stage.lock_for(role):
+                self.trip_on(self.stage.producer, "disconnect", "committed", "disconnect")
+        else:
+            self.trip("disconnect", "committed", "disconnect", role)
 
     # Servers
 

@@ -11,7 +11,7 @@ from django.core.management import call_command
 
 from django_leases import LeaseTimeout, lease, reset_limit
 from django_leases.models import FINISHED, Action, LeaseSlot
-from tests.chaos import faults, workload
+from tests.chaos import faults
 from tests.chaos.stage import Stage
 from tests.chaos.terms import ROUTINES, SLOTS, TTL
 from tests.harness import Site
@@ -22,6 +22,7 @@ LANES = 2
 PACE = 1.5
 # How long the backlog may stand still before it counts as stuck.
 STUCK = 5 * TTL
+PROBE = 0.01
 # What the bodies and the faults raise. Anything else in a log is a surprise.
 EXPECTED = re.compile(
     r"tests\.chaos\.|django_leases\.exceptions\.(ActionTimeout|WorkerLost|LeaseLost)|asyncio\.exceptions\.Cancelled"
@@ -54,23 +55,22 @@ def perform(options, directory, database, redis, broker):
         stage, done = Stage(site, options.seed, database, redis), threading.Event()
         site.callback(done.set)
         threading.Thread(target=watch_the_machine, args=[site.journal, done], daemon=True).start()
-        stage.open()
-        producer = site.spawn(workload.produce, options.seed, options.actions, max(options.faults, 1))
+        stage.open(options.actions, max(options.faults, 1))
         strike(stage, options)
         calm = time.monotonic()
-        producer.results(timeout=600)
+        stage.producer.results(timeout=600)
         drain(stage, calm)
         close(stage, calm)
     return site.journal
 
 
 def watch_the_machine(journal, done):
-    """Notes when this thread is kept from a processor, as any of the run's may then have been."""
-    while not done.is_set():
-        began = time.monotonic()
-        time.sleep(0.05)
-        if (late := time.monotonic() - began - 0.05) > 0.1:
-            journal.note("starved", seconds=late)
+    """Times a little computing now and then, so that a stall for want of a processor can be told from a fault."""
+    while not done.wait(1):
+        began, spent = time.monotonic(), time.thread_time()
+        while time.thread_time() - spent < PROBE:
+            pass
+        journal.note("probe", slowdown=(time.monotonic() - began) / PROBE)
 
 
 def strike(stage, options):

@@ -32,12 +32,13 @@ class Stage:
     def remark(self, kind, text):
         self.journal.note("remark", kind=kind, text=text)
 
-    def open(self):
+    def open(self, actions, rounds):
         for role, number in HOSTS.items():
             for index in range(number):
                 self._start(role, index)
         for place in self.hosts:
             self._wait_for(*place)
+        self.producer = self.site.spawn(workload.produce, self.seed, actions, rounds)
 
     def _start(self, role, index):
         with self.lock_for(self.site):

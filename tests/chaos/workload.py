@@ -13,8 +13,11 @@ from tests.chaos.terms import METERED, SLOTS, TTL
 from tests.harness import Journal, wait_until
 
 # The seconds of short work in a share, whatever its size: enough to fill the limits for part of each round.
-WORK = 4.0
-KINDS = {"plain": 84, "flaky": 5, "fragile": 8, "awaiting": 3}
+WORK = 3.0
+KINDS = {"plain": 70, "flaky": 10, "fragile": 15, "awaiting": 5}
+# The most actions in a share that each draw their own scopes.
+MIXED = 100
+BACKLOGS = [{"site": 1}, {"pool": 1}, {"provider:a": 1}, {"site": 1, "provider:b": 1}, {}]
 
 
 def draw_needs(dice):
@@ -26,12 +29,14 @@ def draw_needs(dice):
 
 
 def draw_share(dice, labels):
-    """Each action's kind and arguments."""
-    share = []
+    """Each action's kind and arguments: a mix over hundreds of lines, and then a backlog in a single one."""
+    share, backlog = [], dice.choice(BACKLOGS)
     for place, label in enumerate(labels):
         [kind] = dice.choices(list(KINDS), list(KINDS.values()))
         call = {"label": label, "needs": draw_needs(dice), "seconds": dice.expovariate(max(len(labels), 100) / WORK)}
-        if kind == "flaky":
+        if place >= min(MIXED, 10 + len(labels) // 3):
+            kind, call["needs"] = "plain", backlog
+        elif kind == "flaky":
             call["script"] = dice.choices(["fail", "fail", "defer"], k=dice.randint(1, 4))
         elif place == 0:  # long enough to be renewed, and to be there when a fault strikes
             kind = dice.choice(["plain", "plain", "fragile", "awaiting"])
