@@ -6,6 +6,8 @@ Times are seconds since 1970 on the database's clock, so no host's clock and no 
 import json
 from typing import Any, ClassVar
 
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import StrIndex
@@ -15,6 +17,9 @@ from django.utils.translation import gettext_lazy as _
 from django_leases import db, lines
 from django_leases.db.fields import NameField, PartialIndex, UniqueUnlessNull
 from django_leases.values import MAX_NAME, SEPARATOR
+
+if not apps.is_installed("django_leases"):
+    raise ImproperlyConfigured('Add "django_leases" to INSTALLED_APPS, and run python manage.py migrate.')
 
 LINE_NAME = lines.MAX_NAME + 40
 

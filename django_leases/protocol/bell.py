@@ -41,6 +41,9 @@ def ring_for_arrival(queue: str, line: str, tier: int) -> None:
 
 def ring(wanted: Mapping[str, int]) -> None:
     """Brings each queue's unanswered doorbells up to the number wanted. It never raises."""
+    if wanted and engine.is_sync():
+        import_string(engine.DOORBELL)()
+        return
     for queue, number in wanted.items():
         try:
             if not (rows := db.execute(PENDING, queue=queue).rows):

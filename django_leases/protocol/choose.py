@@ -18,25 +18,22 @@ PATIENCE = 2.0
 PAGES = (8, 8, 100, 500, 500)
 
 # The head's row is locked, so that its start cannot fail. If someone is cancelling it, its line is skipped.
-_HEAD = f"""
-    SELECT l.tier, l.turn, l.opener, l.head, l.name, lane.name, a.func, a.amounts,
-    (SELECT h.generation FROM {{action}} h WHERE h.id = a.id AND {{its_state}} = 'waiting' {{skip_locked}}),
+# There is no join for the planner to turn inside out when its statistics are stale.
+_ITS = "FROM {action} WHERE id = l.head AND {its_state} = 'waiting' AND NULLIF(line, '') = l.name"
+_HEADS = f"""
+    SELECT l.tier, l.turn, l.opener, l.head, l.name, (SELECT name FROM {{lane}} WHERE id = l.lane),
+    (SELECT func {_ITS}), (SELECT amounts {_ITS}), (SELECT generation {_ITS} {{skip_locked}}),
     (SELECT n.id {admit.NEXT_IN_LINE}),
     (SELECT b.opener FROM {{line}} b WHERE b.parked_on = '' AND b.lane = l.lane AND b.tier = l.tier
         ORDER BY b.turn DESC, b.opener DESC LIMIT 1)
 """
-_ACTION = "LEFT JOIN {action} a ON a.id = l.head AND {its_state} = 'waiting' AND NULLIF(a.line, '') = l.name"
-FIRST_HEADS = Statement(f"""
-    {_HEAD} FROM {{lane}} lane JOIN {{line}} l ON l.name = (
-        SELECT f.name FROM {{line}} f WHERE f.parked_on = '' AND f.lane = lane.id
-        ORDER BY f.tier, f.turn, f.opener LIMIT 1
-    ) {_ACTION}
-""")
+FIRST_LINES = """{line} l WHERE l.name {among} SELECT (
+    SELECT f.name FROM {line} f WHERE f.parked_on = '' AND f.lane = lane.id ORDER BY f.tier, f.turn, f.opener LIMIT 1
+) AS name FROM {lane} lane {end_among}"""
+FIRST_HEADS = Statement(f"{_HEADS} FROM {FIRST_LINES}")
 NEXT_HEADS = Statement(f"""
-    {_HEAD} FROM (
-        SELECT * FROM {{line}} WHERE parked_on = '' AND lane = :lane
-        AND (tier, turn, opener) > (:tier, :turn, :opener) ORDER BY tier, turn, opener LIMIT :size
-    ) l JOIN {{lane}} lane ON lane.id = l.lane {_ACTION}
+    {_HEADS} FROM {{line}} l WHERE parked_on = '' AND lane = :lane
+    AND (tier, turn, opener) > (:tier, :turn, :opener) ORDER BY l.tier, l.turn, l.opener LIMIT :size
 """)
 WAITING = Statement("""
     SELECT COUNT(*) FROM (

@@ -15,7 +15,7 @@ from django_leases.protocol.choose import Choice, Head, Taker
 from django_leases.protocol.grant import Grant, Offer
 from django_leases.protocol.ledger import Ledger
 from django_leases.protocol.release import Ending
-from django_leases.signals import logger
+from django_leases.signals import lease_lost, logger
 
 # The token follows the clock, so it still rises after a restore from a backup.
 ENTER = Statement(
@@ -83,8 +83,6 @@ class Claim:
     def _choose(self, ending: Ending | None, asked_at: float) -> None:
         with Transaction() as tx:
             recorded = ending and release.record(tx, ending)
-            if self.answers and self.taker:
-                tx.add(bell.ANSWER, queue=self.taker.queue)
             ledger, token, arrived, heads = self._enter(tx)
             self.recorded |= bool(recorded and recorded.count)
             self.again = len(arrived) == admit.BATCH
@@ -132,6 +130,8 @@ class Claim:
         """Takes the turnstile, frees the slots, and reads what the choice will need: one round trip."""
         ending = self.ending
         entered = tx.add(ENTER)
+        if self.answers and self.taker:
+            tx.add(bell.ANSWER, queue=self.taker.queue)
         freed = [*(ending.grant.scopes if ending else ()), *self.unpark]
         if ending:
             release.free_slots(tx, ending.grant)
@@ -170,16 +170,19 @@ class Claim:
 
 def hand_off(ending: Ending, taker: Taker | None = None, *, takes: bool = False) -> Claim:
     """Releases a lease and grants the next. If the claim fails, the ending is committed alone."""
-    claim = Claim(taker, takes, ending)
+    claim, held = Claim(taker, takes, ending), ending.grant
     try:
-        return claim.run()
+        claim.run()
     except Exception:
         logger.exception("Could not hand the slots on, so the result is being committed alone.")
-    if claim.ending:
-        claim.recorded |= db.retrying(_release_alone, patience=2 * conf.settings().lease_ttl)(ending)
-    claim.ending, claim.again = None, True
-    with suppress(Exception):
-        claim.run()  # the database may be back, with a grant to this claim whose commit was in doubt
+        if claim.ending:
+            claim.recorded |= db.retrying(_release_alone, patience=2 * conf.settings().lease_ttl)(ending)
+        claim.ending, claim.again = None, True
+        with suppress(Exception):
+            claim.run()  # the database may be back, with a grant to this claim whose commit was in doubt
+    if claim.recorded and held.token and ending.outcome == "crashed":
+        action_id = held.id if held.func else None
+        lease_lost.emit(action_id=action_id, func=held.func, scopes=held.scopes, token=held.token, holder=held.holder)
     return claim
 
 

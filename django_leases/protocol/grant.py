@@ -58,13 +58,13 @@ START = Statement(f"{_START} :id AND generation = :generation", returning=f"{_GR
 # come back are still this holder's, and the head is like the last one.
 START_IN_STREAK = Statement(
     f"""{_START} (
-        SELECT a.id FROM {{line}} l JOIN {{action}} a ON a.id = l.head
-        WHERE l.name = :line AND l.streak = (SELECT previous FROM {{turnstile}} WHERE id = 1)
-        AND ({{its_state}}, NULLIF(a.line, ''), a.tier, a.func, a.amounts) = ('waiting', l.name, l.tier, :func, '')
-        AND (SELECT n.id {NEXT_IN_LINE}) IS NOT NULL
+        SELECT id FROM {{action}} WHERE id = (
+            SELECT head FROM {{line}} l WHERE name = :line AND (SELECT n.id {NEXT_IN_LINE}) IS NOT NULL
+            AND streak = (SELECT previous FROM {{turnstile}} WHERE id = 1)
+        ) AND {{its_state}} = 'waiting' AND NULLIF(line, '') = :line AND func = :func AND amounts = ''
         AND (SELECT MIN(admit_at) FROM {{action}} WHERE admit_at > {{now}} - {RECENT} AND admit_at <= {{now}}) IS NULL
         AND (:scope = '' OR EXISTS (SELECT 1 FROM {{leaseslot}} WHERE scope = :scope AND token = :token))
-        {{skip_locked_a}}
+        {{skip_locked}}
     )""",
     returning=_GRANT,
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django.db.models import Q
 
-from django_leases import db, signals
+from django_leases import db
 from django_leases.db.session import Session
 from django_leases.models import Action, State, Stop
 from django_leases.protocol import claim, ledger
@@ -56,7 +56,6 @@ def reclaim(which: Q, ending_of: Callable[[Grant], Ending], limit: int = 100) ->
         done.ring()
         if done.recorded and grant.token:
             endings.append(ending)
-            report_lost(grant)
     return endings
 
 
@@ -69,16 +68,6 @@ def _condemn(which: Q, limit: int) -> list[Grant]:
         grants = [Grant(*row) for row in leased.select_for_update(skip_locked=True).values_list(*COLUMNS)[:limit]]
         Action.with_callers.filter(pk__in=[grant.id for grant in grants]).update(expires_at=CONDEMNED)
     return grants
-
-
-def report_lost(grant: Grant) -> None:
-    signals.lease_lost.emit(
-        action_id=grant.id if grant.func else None,
-        func=grant.func,
-        scopes=grant.scopes,
-        token=grant.token,
-        holder=grant.holder,
-    )
 
 
 def find(action_id: int) -> Grant | None:

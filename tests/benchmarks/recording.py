@@ -37,7 +37,7 @@ def _descriptor():
     return os.open(folder() / "runs", os.O_RDWR | os.O_APPEND | os.O_CREAT)
 
 
-def _record(number, start):
+def record(number, start):
     os.write(_descriptor(), ROW.pack(number, start, now()))  # appends of this size do not interleave
     return number
 
@@ -46,14 +46,14 @@ def body(number, seconds):
     start = now()
     if seconds:
         time.sleep(seconds)
-    return _record(number, start)
+    return record(number, start)
 
 
 async def async_body(number, seconds):
     start = now()
     if seconds:
         await asyncio.sleep(seconds)
-    return _record(number, start)
+    return record(number, start)
 
 
 def wait_for_runs(count):
