@@ -6,7 +6,10 @@ from django.db import models
 
 from django_leases.db import dialects
 
-CharField = models.CharField[Any, Any] if TYPE_CHECKING else models.CharField
+if TYPE_CHECKING:
+    CharField = models.CharField[Any, Any]
+else:
+    CharField = models.CharField
 
 
 class NameField(CharField):
