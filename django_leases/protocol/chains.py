@@ -21,7 +21,7 @@ from django_leases.declare.defer import Defer
 from django_leases.exceptions import ActionCancelled, InvalidInput
 from django_leases.models import FINISHED, Action, RoutineWatermark, State
 from django_leases.protocol import arrive, control
-from django_leases.protocol.release import Grant
+from django_leases.protocol.grant import Grant
 from django_leases.signals import logger
 
 # How many routines one transaction locks.
@@ -29,8 +29,8 @@ BATCH = 100
 # The longest that a run rests before it looks again whether its routine's other run has ended.
 MAX_OVERLAP_REST = 5
 
-# `tip` matches the index's condition. The second test, which no planner can drop, matches its first column.
-_TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip AND tip = (SELECT TRUE)"
+# The first test is the index's condition. PostgreSQL then drops it, and needs the second for the first column.
+_TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip = :tip AND tip = (SELECT TRUE)"
 ALL_TIPS = Statement(_TIPS)
 TIPS = Statement(f"{_TIPS} AND routine IN :names")
 BEGIN_CHAINS = Statement("UPDATE {action} SET chain = id WHERE id IN :ids")
@@ -71,7 +71,7 @@ def _log_once(name: str, cause: str) -> None:
 
 def all_tips(names: Sequence[str] | None = None) -> dict[str, list[Tip]]:
     tips = defaultdict(list)
-    for name, *tip in (db.execute(ALL_TIPS) if names is None else db.execute(TIPS, names=list(names))).rows:
+    for name, *tip in db.execute(ALL_TIPS if names is None else TIPS, tip=True, names=list(names or ())).rows:
         tips[name].append(Tip(*tip))
     return tips
 

@@ -11,7 +11,7 @@ from itertools import batched
 
 from django.db import OperationalError
 
-from django_leases import STARTED, conf, db, values
+from django_leases import STARTED, conf, db, engine, values
 from django_leases.declare import registry
 from django_leases.declare.declaration import Declaration
 from django_leases.declare.routines import Routine
@@ -185,5 +185,6 @@ def run_now(name: str) -> int:
     """Enqueues one run of a routine besides its ticks, and returns the action's id."""
     call = chains.current_call(get(name))
     action_id, _ = arrive.enqueue(call, routine=name)
-    arrive.announce(call)
+    if engine.is_sync():
+        arrive.announce(call)
     return action_id

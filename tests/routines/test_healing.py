@@ -212,3 +212,11 @@ def test_a_row_that_a_slow_request_has_locked_holds_up_no_other_routine(transact
         (keeper := threading.Thread(target=heal)).start()
         keeper.join()
     assert reports == [Report(restored=["sync"])]
+
+
+@pytest.mark.sqlite
+def test_looking_at_chains_never_scans_the_actions(tick):
+    queries = queries_of(lambda: (chains.heal(), chains.mend("sync"), routines.counts(db.now())))
+    with db.connection().cursor() as cursor:
+        steps = [step for sql in queries for *_, step in cursor.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()]
+    assert sum("leases_tips" in step for step in steps) == 4
