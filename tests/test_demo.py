@@ -42,6 +42,8 @@ def demo(tmp_path):
     for process in started:
         with process:
             process.terminate()
+            if not process.stdout.closed:
+                print(process.stdout.read())  # of a demo that a failed test left running
     assert not list(home.iterdir())
 
 
