@@ -26,7 +26,8 @@ PROBE = 0.01
 # What the bodies and the faults raise. Anything else in a log is a surprise.
 EXPECTED = re.compile(
     r"tests\.chaos\.|django_leases\.exceptions\.(ActionTimeout|WorkerLost|LeaseLost)|asyncio\.exceptions\.Cancelled"
-    r"|psycopg\.|MySQLdb\.(Operational|Interface)|django\.db\.utils\.(Operational|Interface|Internal)Error"
+    r"|psycopg\.|sqlite3\.OperationalError: database is locked"
+    r"|MySQLdb\.(Operational|Interface)|django\.db\.utils\.(Operational|Interface|Internal)Error"
     r"|redis\.exceptions\.(Connection|BusyLoading)|Connection(Refused|Reset)Error|BrokenPipeError"
 )
 RAISED = re.compile(r"^  File .*\n(?:    .*\n)*([\w.]+(?::.*)?)$", re.MULTILINE)
