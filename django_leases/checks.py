@@ -1,9 +1,8 @@
 """System checks, and the same advice at run time. Each hint says what to type."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, wraps
 from importlib.util import find_spec
 from typing import Any
 
@@ -33,17 +32,21 @@ def require_engine() -> None:
         logger.warning("%s %s", message.msg, message.hint)
 
 
-@contextmanager
-def migrated() -> Iterator[None]:
+def migrated[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Adds what to type to a database's complaint that one of our tables is missing."""
-    try:
-        yield
-    except DatabaseError as error:
-        cause = str(error).partition("\n")[0]
-        if "django_leases_" in cause and (isinstance(error, ProgrammingError) or cause.startswith("no such")):
-            option = f" --database {db.alias()}" * (db.alias() != "default")
-            raise type(error)(f"{cause}\nTo create the tables: python manage.py migrate{option}") from error
-        raise
+
+    @wraps(function)
+    def advising(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except DatabaseError as error:
+            cause = str(error).partition("\n")[0]
+            if "django_leases_" in cause and (isinstance(error, ProgrammingError) or cause.startswith("no such")):
+                option = f" --database {db.alias()}" * (db.alias() != "default")
+                raise type(error)(f"{cause}\nTo create the tables: python manage.py migrate{option}") from error
+            raise
+
+    return advising
 
 
 def _scopes() -> Iterator[CheckMessage]:

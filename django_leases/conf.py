@@ -112,7 +112,7 @@ def declared(scope: object) -> str:
 def how_to_declare(key: str) -> str:
     hint = f"To declare it, add {key!r}: 1, or a pattern that matches it, to LEASES['LIMITS']."
     # "provder:openai" is close to "provider:*" only once the pattern has been filled in.
-    near = [entry.replace("*", key.rpartition(":")[2]) for entry in settings().limits]
+    near = [entry.replace("*", key.rpartition(":")[2]) if ":" in key else entry for entry in settings().limits]
     return f"{suggest(key, near)} {hint}".strip()
 
 

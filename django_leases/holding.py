@@ -14,7 +14,7 @@ from django_leases import db, values
 from django_leases.db import dialects
 from django_leases.exceptions import InvalidInput
 from django_leases.protocol import renew
-from django_leases.protocol.release import Grant
+from django_leases.protocol.grant import Grant
 
 # The leases of this thread or asyncio task, the innermost last.
 HELD: ContextVar[tuple[Lease, ...]] = ContextVar("django_leases.held", default=())

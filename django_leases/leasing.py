@@ -22,7 +22,7 @@ from django_leases.exceptions import InvalidInput
 from django_leases.holding import HELD, Aside, Lease, in_own_transaction, in_test_case
 from django_leases.protocol import callers, renew
 from django_leases.protocol.callers import Caller
-from django_leases.protocol.release import Grant
+from django_leases.protocol.grant import Grant
 from django_leases.signals import logger
 from django_leases.status import why
 
@@ -101,6 +101,7 @@ class Hold:
         # An async caller that is cancelled may end this while a look is still running.
         self._busy = threading.Lock()
 
+    @checks.migrated
     def look(self) -> Lease | None:
         conn = db.connection()
         if dialects.has_single_writer(conn) and in_own_transaction(conn):
@@ -108,7 +109,7 @@ class Hold:
                 "On SQLite, lease() cannot be taken inside a transaction, because nobody else would see it. "
                 "Take the lease first and enter atomic() inside it, or use PostgreSQL or MariaDB."
             )
-        with self._busy, checks.migrated():
+        with self._busy:
             is_last = time.monotonic() >= self.began + self.timeout
             if not (grant := self.aside.run(self.caller.look)):
                 if is_last:

@@ -23,7 +23,7 @@ from django_leases.declare.tasks import LeaseTask
 from django_leases.exceptions import ActionCancelled, InvalidArguments, InvalidInput
 from django_leases.models import Action, Cluster, State, attempts_in
 from django_leases.protocol import arrive, control
-from django_leases.protocol.release import Grant
+from django_leases.protocol.grant import Grant
 from django_leases.signals import logger
 from django_leases.status import why
 from django_leases.values import to_datetime
@@ -39,11 +39,11 @@ STATUS: dict[str, Status] = {
 CANCELLED = f"{ActionCancelled.__module__}.{ActionCancelled.__name__}"
 
 
+@checks.migrated
 def enqueue(task: LeaseTask, args: Sequence[Any], kwargs: Mapping[str, Any], routine: str = "") -> Result:
     checks.require_engine()
     call = task.prepare(args, kwargs)
-    with checks.migrated():
-        action_id, enqueued_at = arrive.enqueue(call, routine)
+    action_id, enqueued_at = arrive.enqueue(call, routine)
     if enqueued_at is None:
         return get(action_id)
     result: Result = TaskResult(
@@ -61,15 +61,15 @@ def enqueue(task: LeaseTask, args: Sequence[Any], kwargs: Mapping[str, Any], rou
         worker_ids=[],
     )
     send(task_enqueued, result)
-    if (call.run_after or 0) <= enqueued_at:
-        arrive.announce(call)
     if engine.is_sync():
+        arrive.announce(call)
         result.refresh()
     elif settings.DEBUG:
         _miss_cluster(lines.queue_of(call.line))
     return result
 
 
+@checks.migrated
 def enqueue_many(task: LeaseTask, calls: Iterable[object]) -> int:
     def prepared() -> Iterator[Call]:
         for number, kwargs in enumerate(calls):
@@ -81,8 +81,7 @@ def enqueue_many(task: LeaseTask, calls: Iterable[object]) -> int:
                 raise type(error)(f"Nothing was enqueued, because of item {number}: {error}", error.field) from None
 
     checks.require_engine()
-    with checks.migrated():
-        return arrive.enqueue_many(prepared())
+    return arrive.enqueue_many(prepared())
 
 
 @cache

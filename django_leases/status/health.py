@@ -7,7 +7,8 @@ from django.utils.translation import gettext as _
 
 from django_leases import conf, db, lines, values
 from django_leases.db import Statement
-from django_leases.models import Action, Cluster
+from django_leases.models import Action, Cluster, State
+from django_leases.protocol.choose import FIRST_LINES
 from django_leases.protocol.ledger import Block, Ledger, Reason
 from django_leases.status import why
 from django_leases.status.scopes import ScopeStatus
@@ -18,11 +19,7 @@ CONDITIONS = (*UNHEALTHY, "short_of_workers", "saturated", "ok")
 # Workers that know a function take it well within this long.
 UNKNOWN_AFTER = 3
 
-FIRST_HEADS = Statement("""
-    SELECT a.line, a.amounts, a.func, l.turn FROM {lane} lane JOIN {line} l ON l.name = (
-        SELECT f.name FROM {line} f WHERE f.parked_on = '' AND f.lane = lane.id ORDER BY f.tier, f.turn, f.head LIMIT 1
-    ) JOIN {action} a ON a.id = l.head WHERE a.state = 'waiting' AND a.func <> ''
-""")
+FIRST_HEADS = Statement(f"SELECT l.head, l.turn FROM {FIRST_LINES}")
 
 
 class Health(TypedDict):
@@ -46,10 +43,9 @@ def assess(facts: Facts) -> Health:
 def _assess(facts: Facts) -> tuple[str, str]:
     if not facts.clusters:
         return "no_workers", _("No cluster has been heard from lately. Start one: python manage.py qcluster")
-    heads = [
-        (Action(line=line, amounts=amounts, func=func), turn)
-        for line, amounts, func, turn in db.execute(FIRST_HEADS).rows
-    ]
+    turns = dict(db.execute(FIRST_HEADS).rows)
+    firsts = Action.objects.filter(pk__in=turns).only("state", "line", "amounts", "func").order_by("pk")
+    heads = [(action, turns[action.pk]) for action in firsts if action.state == State.WAITING]
     ledger = Ledger.read((scope for action, _turn in heads for scope in action.scopes), facts.now)
     could_run = [(action, facts.now - turn / 1e6) for action, turn in heads if not ledger.blocks(action.needs)]
     for action, waited in could_run:
@@ -97,7 +93,7 @@ def _starvation(action: Action, waited: float, clusters: list[Cluster]) -> str |
             "No running cluster has the function %s. Restart the clusters with code that has it in an installed "
             "app's tasks module, or cancel its actions."
         )
-        return advice % action.func
+        return advice % str(action.func)
     return None
 
 

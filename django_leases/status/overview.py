@@ -13,7 +13,7 @@ from django_leases.status import health, routines, scopes
 SAMPLE = 500
 
 
-@checks.migrated()
+@checks.migrated
 def snapshot(*, most_scopes: int = 500, most_lines: int = 200_000) -> dict[str, Any]:
     """It lists `most_scopes` scopes at most, and counts their waiters over `most_lines` lines at most."""
     now = db.now()

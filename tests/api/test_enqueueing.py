@@ -41,6 +41,7 @@ def nested(depth):
         (lambda: echo.enqueue(nested(2000)), "nested|JSON"),
         (lambda: echo.enqueue("x" * 2**20), "too large.*1,048,576"),
         (lambda: work.enqueue(1, ["stie"]), "'stie' is not declared. Did you mean 'site'"),
+        (lambda: work.enqueue(1, ["sight"]), "'sight' is not declared. Did you mean 'site'"),
         (lambda: work.enqueue(1, ["Site"]), "Did you mean 'site'"),
         (lambda: work.enqueue(1, ["provder:openai"]), "Did you mean 'provider:openai'"),
         (lambda: work.enqueue(1, None), "scopes must be a list"),
