@@ -1,14 +1,16 @@
 """A clock to set, and a worker to step by hand. The tests' only use of the claim's own interface is here."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from django.db.models import F
 
 from django_leases import db
 from django_leases.cluster.attempt import Attempt, ending_after, follow_up
+from django_leases.db import dialects
 from django_leases.db.session import Session
 from django_leases.declare import registry
-from django_leases.models import Turnstile
+from django_leases.models import Line, Turnstile
 from django_leases.protocol import claim, renew
 from django_leases.protocol.choose import Taker
 from django_leases.protocol.release import Ending
@@ -21,6 +23,13 @@ def jump(seconds):
     Session.skewed = True
     db.execute(claim.INSTALL)
     Turnstile.objects.update(skew=F("skew") + seconds)
+
+
+def stop_the_clock(monkeypatch):
+    """From now on only `jump` moves it."""
+    real = dialects.of(db.connection())
+    stopped = replace(real, words={**real.words, "clock": "1.8e9"})
+    monkeypatch.setattr(dialects, "of", lambda connection: stopped)
 
 
 def moment(text):
@@ -42,6 +51,11 @@ def take():
 def sweep():
     """What a keeper does when something falls due."""
     claim.Claim(TAKER, sweeps=True).run(passes=50)
+
+
+def is_any_line_resting():
+    """A line whose slots were being saved for another looks again only after a second."""
+    return Line.objects.filter(wake_at__lte=db.now() + 1).exists()
 
 
 def end(grant, error=None, *, takes=False):

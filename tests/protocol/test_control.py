@@ -219,3 +219,10 @@ def test_a_revoked_lease_is_not_renewed_and_keeps_its_slots_until_it_expires():
     assert take().token > grant.token
     with pytest.raises(NotFound, match="No lease"):
         revoke(grant.token)
+
+
+def test_a_lease_can_be_renewed_at_any_moment():
+    enqueue("free:a", count=20)
+    for _ in range(20):
+        jump(0.1234567)
+        assert prolong(take(), 30)

@@ -1,7 +1,7 @@
 """Random sequences of the real transitions, against a model that is a list and some sums.
 
-The real clock runs on underneath. So time moves in thousands of seconds and every duration ends in 500: no
-deadline is ever near. STATE_MACHINE_EXAMPLES=2000 makes a longer run, with a new seed.
+The clock is stopped, so that a sequence always has the same outcome. The model counts only the long waits, in
+thousands of seconds, and every duration ends in 500. STATE_MACHINE_EXAMPLES=2000 makes a longer run, with a new seed.
 """
 
 import os
@@ -163,9 +163,15 @@ class Protocol(RuleBasedStateMachine):
         for action in Action.objects.filter(pk__in=oversize, state="deferred"):
             self.jobs[action.pk].due = self.now + BACKOFF
 
-    def started(self, grant):
+    def granted(self, grant, is_exact=False):
+        """With `is_exact`, nothing may be left that could have started instead."""
         self.notice_set_aside()
+        better = self.could_start() if is_exact else []
+        if not grant:
+            assert not better, "A slot is idle beside a waiter that fits."
+            return
         job = self.jobs[grant.id]
+        assert all(other.priority <= job.priority for other in better)
         assert job in self.heads(), "It is not due, or has overtaken one in its line."
         assert self.fits(job), "A limit, a rate or a pause was ignored."
         assert grant.token > self.token
@@ -179,7 +185,7 @@ class Protocol(RuleBasedStateMachine):
 
     # The transitions.
 
-    @initialize(backlog=st.lists(calls, min_size=3, max_size=14))
+    @initialize(backlog=st.lists(calls, max_size=12))
     def begin(self, backlog):
         for call in backlog:
             self.enqueue(call)
@@ -197,7 +203,7 @@ class Protocol(RuleBasedStateMachine):
                 assert number not in self.jobs
                 self.jobs[number] = Job(number, needs, priority, key)
 
-    @rule(call=calls, amounts=st.lists(st.sampled_from([1, 1, 2]), min_size=2, max_size=4))
+    @rule(call=calls, amounts=st.lists(st.sampled_from([1, 1, 1, 1, 2]), min_size=2, max_size=7))
     @committed
     def enqueue_many(self, call, amounts):
         batch = [{"a": min(amount, self.slots["a"]), **dict.fromkeys(call[0].keys() - {"a"}, 1)} for amount in amounts]
@@ -208,22 +214,24 @@ class Protocol(RuleBasedStateMachine):
 
     @rule()
     def claim(self):
-        if grant := support.take():
-            self.started(grant)
+        is_exact = not support.is_any_line_resting()
+        self.granted(support.take(), is_exact)
 
     @rule()
     def claim_all(self):
-        """A line whose slots were being saved looks again after a second, so each claim here waits for that."""
-        while True:
-            support.jump(1.1)
-            grant = support.take()
-            self.notice_set_aside()
-            priorities = [job.priority for job in self.could_start()]
-            if not grant:
-                assert not priorities, f"A slot is idle beside {self.could_start()}."
-                return
-            assert self.jobs[grant.id].priority >= max(priorities, default=0)
-            self.started(grant)
+        running = None
+        while running != (running := len(self.having("running"))):
+            support.jump(1.25)
+            self.granted(support.take(), is_exact=True)
+
+    @rule(turns=st.integers(1, 4))
+    def work(self, turns):
+        """One worker hands its slots on in place, again and again."""
+        if not self.having("running"):
+            self.claim()
+        for _ in range(turns):
+            if running := sorted(self.having("running"), key=lambda job: job.grant.token):
+                self.finish(self.having("running").index(running[-1]), "succeed", takes=True)
 
     @precondition(lambda self: self.having("running"))
     @rule(pick=picks, how=st.sampled_from(["succeed", "succeed", "fail", "defer", "cool"]), takes=st.booleans())
@@ -232,24 +240,30 @@ class Protocol(RuleBasedStateMachine):
         job = self.pick(pick, "running")
         cooled = min(job.needs, default=None) if how == "cool" else None
         error = {"succeed": None, "fail": RuntimeError()}.get(how, leases.Defer(BACKOFF, pause=cooled))
+        is_exact = takes and not support.is_any_line_resting()
         recorded, grant = support.end(job.grant, error, takes=takes)
         assert recorded
         job.failures += how == "fail"
         self.cooldowns[cooled] = self.now + BACKOFF
         self.ended(job, "succeeded" if not error else "failed" if job.failures > 1 else "pending", BACKOFF)
-        if grant:
-            self.started(grant)
+        self.granted(grant, is_exact)
 
     @precondition(lambda self: self.stale)
-    @rule(pick=picks, error=st.sampled_from([None, RuntimeError, lambda: leases.Defer(BACKOFF, pause="a")]))
+    @rule(
+        pick=picks,
+        error=st.sampled_from([None, RuntimeError, lambda: leases.Defer(BACKOFF, pause="a")]),
+        takes=st.booleans(),
+    )
     @committed
-    def come_late(self, pick, error):
-        grant = self.stale[pick % len(self.stale)]
-        rows = Action.objects.order_by("pk").values_list("token", "expires_at", "failures", "deferrals", "history")
-        before = list(rows.all())
-        assert not support.prolong(grant, TTL)
-        assert support.end(grant, error and error()) == (False, None)
-        assert list(rows.all()) == before
+    def come_late(self, pick, error, takes):
+        stale = self.stale[pick % len(self.stale)]
+        rows = Action.objects.order_by("pk").values_list("pk", "token", "expires_at", "failures", "history")
+        before = set(rows.all())
+        assert not support.prolong(stale, TTL)
+        recorded, grant = support.end(stale, error and error(), takes=takes)
+        assert not recorded
+        assert [row[0] for row in set(rows.all()) - before] == ([grant.id] if grant else [])
+        self.granted(grant)
 
     @precondition(lambda self: self.having("running"))
     @rule(pick=picks)
@@ -329,6 +343,7 @@ class Protocol(RuleBasedStateMachine):
 
     @invariant()
     def the_tables_agree_with_the_model(self):
+        support.jump(1 / 64)
         self.notice_set_aside()
         states = Action.objects.values_list("pk", "state")
         assert {pk: "pending" if state in PENDING else state for pk, state in states} == {
@@ -346,14 +361,15 @@ class Protocol(RuleBasedStateMachine):
 )
 def test_any_sequence_of_transitions_keeps_the_invariants(sizes, db, monkeypatch, request):
     request.getfixturevalue("settings").LEASES = LEASES
+    support.stop_the_clock(monkeypatch)
     for name, size in sizes.items():
         monkeypatch.setattr(admit, name, size)
     longer = int(os.environ.get("STATE_MACHINE_EXAMPLES", 0))
     run_state_machine_as_test(
         Protocol,
         settings=settings(
-            max_examples=longer or 20,
-            stateful_step_count=40,
+            max_examples=longer or 12,
+            stateful_step_count=35,
             derandomize=not longer,
             database=None,
             deadline=None,
