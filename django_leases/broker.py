@@ -39,7 +39,7 @@ def _notify(cluster: str, payload: str) -> bool:
     return True
 
 
-class NotifyBroker(ORM):
+class NotifyBroker(ORM):  # type: ignore[misc]
     """It polls like the ORM broker on other databases, behind a pooler, and while the listener is lost."""
 
     _listener: Any = None
@@ -81,7 +81,7 @@ class NotifyBroker(ORM):
 
     def _dequeue(self) -> list[tuple[int | None, str]] | None:
         if not self._listens():
-            return super().dequeue()
+            return super().dequeue()  # type: ignore[no-any-return]
         doorbells = 0
         try:
             wait = min(WAIT, max(0, self._poll_at - time.monotonic()))

@@ -60,7 +60,7 @@ def workers(queue: str = DEFAULT_QUEUE) -> int:
 
 
 def timeout() -> float | None:
-    return Conf.TIMEOUT if Conf.TIMEOUT and Conf.TIMEOUT > 0 else None
+    return float(Conf.TIMEOUT) if Conf.TIMEOUT and Conf.TIMEOUT > 0 else None
 
 
 def guard_cycle() -> float:

@@ -4,7 +4,7 @@ Times are seconds since 1970 on the database's clock, so no host's clock and no 
 """
 
 import json
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
@@ -113,8 +113,8 @@ class Action(models.Model):
     tick_at = models.FloatField(null=True, blank=True)
     tip = models.BooleanField(**starts_as(False))  # its chain goes on from here: it owes a successor
 
-    objects: ClassVar[Primary[Action]] = Primary(~Q(func=""))
-    with_callers: ClassVar[Primary[Action]] = Primary()
+    objects: ClassVar[Primary[Self]] = Primary(~Q(func=""))
+    with_callers: ClassVar[Primary[Self]] = Primary()
 
     class Meta:
         verbose_name, verbose_name_plural = _("action"), _("actions")
@@ -148,7 +148,7 @@ class Action(models.Model):
 
     @property
     def priority(self) -> int:
-        return -self.tier
+        return -int(self.tier)
 
     @property
     def queue(self) -> str:
@@ -178,7 +178,7 @@ class Scope(models.Model):
     paused = models.BooleanField(_("paused"), **starts_as(False))
     cooldown_until = models.FloatField(**starts_as(0))
 
-    objects: ClassVar[Primary[Scope]] = Primary()
+    objects: ClassVar[Primary[Self]] = Primary()
 
     class Meta:
         verbose_name, verbose_name_plural = _("scope"), _("scopes")
@@ -199,7 +199,7 @@ class LeaseSlot(models.Model):
     tier = models.SmallIntegerField()
     turn = models.BigIntegerField()
 
-    objects: ClassVar[Primary[LeaseSlot]] = Primary()
+    objects: ClassVar[Primary[Self]] = Primary()
 
     class Meta:
         verbose_name, verbose_name_plural = _("lease slot"), _("lease slots")
@@ -223,8 +223,8 @@ class RoutineWatermark(models.Model):
     last_tick = models.FloatField(null=True, blank=True)
     last_action = models.BigIntegerField(null=True, blank=True)  # the action that ran the last tick
 
-    objects: ClassVar[Primary[RoutineWatermark]] = Primary(Q(retired=False))
-    with_retired: ClassVar[Primary[RoutineWatermark]] = Primary()
+    objects: ClassVar[Primary[Self]] = Primary(Q(retired=False))
+    with_retired: ClassVar[Primary[Self]] = Primary()
 
     class Meta:
         verbose_name, verbose_name_plural = _("routine"), _("routines")

@@ -15,6 +15,7 @@ import time
 from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
 from django_leases import conf
 from django_leases.engine import Sentinel
@@ -36,7 +37,7 @@ class Why(IntEnum):
 
 
 def _typed(cls: type[ctypes.Structure]) -> type[ctypes.Structure]:
-    kinds = {int: ctypes.c_int64, float: ctypes.c_double}
+    kinds: dict[type, Any] = {int: ctypes.c_int64, float: ctypes.c_double}
     cls._fields_ = [(name, kinds[kind]) for name, kind in cls.__annotations__.items()]
     return cls
 

@@ -73,7 +73,7 @@ class Worker:
         self._began = self._glanced = self._aged = 0.0
         self._deputising = threading.Lock()
         keeper.start(board)
-        signal.signal(INTERRUPT, lambda *_: self.attempt and self.attempt.interrupt())
+        signal.signal(INTERRUPT, lambda *_: self.attempt.interrupt() if self.attempt else None)
         threading.Thread(target=self._deputise, name="django_leases deputy", daemon=True).start()
 
     def take_turn(self) -> None:

@@ -121,7 +121,7 @@ def exact_collation(connection: Connection) -> str | None:
 
 
 def has_psycopg3(connection: Connection) -> bool:
-    return connection.vendor == "postgresql" and connection.Database.__name__ == "psycopg"
+    return bool(connection.Database.__name__ == "psycopg")
 
 
 def takes_batches(connection: Connection) -> bool:
@@ -140,7 +140,7 @@ def is_direct(raw: Any) -> bool:
 
 
 def has_single_writer(connection: Connection) -> bool:
-    return connection.vendor == "sqlite"
+    return bool(connection.vendor == "sqlite")
 
 
 def has_raw_transaction(connection: Connection) -> bool:

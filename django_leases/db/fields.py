@@ -7,7 +7,7 @@ from django.db import models
 from django_leases.db import dialects
 
 if TYPE_CHECKING:
-    CharField = models.CharField[Any, Any]
+    CharField = models.CharField[str, str]
 else:
     CharField = models.CharField
 

@@ -142,7 +142,7 @@ class Transaction(Session):
             raise
         finally:
             if self.nested:
-                self._exits.__exit__(error and type(error), error, None)
+                self._exits.__exit__(type(error) if error else None, error, None)
             elif error is not None:
                 self._roll_back()
 

@@ -24,7 +24,8 @@ class Built:
     def bind(self, given: Mapping[str, Any]) -> tuple[str, list[Any]]:
         if not self.lists:
             return self.sql, [given[name] for name in self.names]
-        marks, params = [], []
+        marks: list[str] = []
+        params: list[Any] = []
         for name in self.names:
             items = given[name] if name in self.lists else [given[name]]
             marks.append(", ".join(["%s"] * len(items)) or "NULL")

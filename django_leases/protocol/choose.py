@@ -128,7 +128,8 @@ class Choice:
         try:
             needs = lines.needs_of(head.line, head.amounts)
         except ValueError as error:
-            return self._set_aside(head, str(error))
+            self._set_aside(head, str(error))
+            return None
         queue = lines.queue_of(head.line)
         mine = self.taker is not None and self.taker.queue in (queue, None)
         if head.func and not (mine and self.taker and self.taker.knows(head.func)):
@@ -140,7 +141,8 @@ class Choice:
                 self.again = True
                 return None
         if blocks := self.ledger.blocks(needs):
-            return self._hold_back(head, needs, blocks)
+            self._hold_back(head, needs, blocks)
+            return None
         if not self.won and (not head.func or (mine and self.takes)):
             return needs
         self._want(head, needs)
@@ -173,7 +175,8 @@ class Choice:
         for block in blocks:
             if block.reason is Reason.OVERSIZE and head.func:
                 limit = self.ledger[block.scope].limit
-                return self._set_aside(head, f"It needs {needs[block.scope]} of {block.scope}, which has {limit}.")
+                self._set_aside(head, f"It needs {needs[block.scope]} of {block.scope}, which has {limit}.")
+                return
         last = max(blocks, key=lambda block: block.until or 0)
         if last.until:
             self.wake_at = min(last.until, self.wake_at or last.until)
@@ -184,7 +187,6 @@ class Choice:
             self._blocked.append((head, last))
         elif not saved and self._last.get(head.lane) is head and head.lane in self._paged:
             self._passed.add(head.lane)  # a smaller amount may fit, but not from far behind
-        return None
 
     def _to_save(self, head: Head, needs: Needs, blocks: list[Block], last: Block) -> Needs:
         """What to keep from those behind this head, which would otherwise starve.

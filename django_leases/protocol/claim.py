@@ -74,7 +74,7 @@ class Claim:
         with Transaction() as tx:
             recorded = release.record(tx, ending)
             tx.add(ENTER)
-            like = {"func": last.func, "scope": next(iter(last.needs), ""), "token": last.token, "now": None}
+            like: dict[str, Any] = {"func": last.func, "scope": next(iter(last.needs), ""), "token": last.token, "now": None}
             started = grant.start(tx, grant.START_IN_STREAK, last.line, self._offer, **like)
             release.free_slots(tx, last)
         self.recorded, self.grant, self._offer = bool(recorded.count), self._offer.taken(started.rows), None

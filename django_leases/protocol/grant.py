@@ -95,7 +95,7 @@ class Offer(NamedTuple):
     streak: bool
 
     def taken(self, rows: Sequence[Any]) -> Grant | None:
-        return Grant(*rows[0], *self[3:]) if rows else None
+        return Grant(*(*rows[0], *self[3:])) if rows else None
 
     def landed(self, tx: Transaction) -> Grant | None:
         """The lease, if a commit that seemed to fail had landed. It is ours, and nobody else will run it."""
