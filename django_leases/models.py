@@ -184,7 +184,7 @@ class Scope(models.Model):
         verbose_name, verbose_name_plural = _("scope"), _("scopes")
 
     def __str__(self) -> str:
-        return self.name
+        return str(self.name)
 
 
 class LeaseSlot(models.Model):
@@ -230,7 +230,7 @@ class RoutineWatermark(models.Model):
         verbose_name, verbose_name_plural = _("routine"), _("routines")
 
     def __str__(self) -> str:
-        return self.name
+        return str(self.name)
 
 
 class Bookkeeping(models.Model):

@@ -7,7 +7,7 @@ from django.db import models
 from django_leases.db import dialects
 
 if TYPE_CHECKING:
-    CharField = models.CharField[str, str]
+    CharField = models.CharField[Any, Any]
 else:
     CharField = models.CharField
 

@@ -95,7 +95,8 @@ class Offer(NamedTuple):
     streak: bool
 
     def taken(self, rows: Sequence[Any]) -> Grant | None:
-        return Grant(*(*rows[0], *self[3:])) if rows else None
+        values: list[Any] = [*rows[0], *self[3:]] if rows else []
+        return Grant(*values) if values else None
 
     def landed(self, tx: Transaction) -> Grant | None:
         """The lease, if a commit that seemed to fail had landed. It is ours, and nobody else will run it."""
