@@ -202,8 +202,8 @@ def configured(settings, monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"name": "shop"}, {"name": "shop", "cluster_name": "web"}])
 def test_the_default_queue_has_the_default_clusters_name(configured, options):
-    assert engine.cluster_of("default") == configured(options).CLUSTER_NAME
-    assert engine.own_queue() == "default"
+    conf = configured(options)
+    assert (engine.cluster_of("default"), engine.own_queue()) == (conf.CLUSTER_NAME, "default")
 
 
 def test_q_cluster_name_picks_an_alternative_cluster_and_leaves_the_setting_whole(configured):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from functools import cache
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, Protocol, Self, TypedDict, Unpack, overload
 
 from asgiref.sync import sync_to_async
 from django.tasks import Task
@@ -36,7 +36,7 @@ else:
 type BaseTask = Task[..., Any]
 
 
-class Options(TypedDict, total=False):
+class _Options(TypedDict, total=False):
     retries: int
     retry_on: type[BaseException] | Sequence[type[BaseException]]
     max_crashes: int
@@ -47,6 +47,9 @@ class Options(TypedDict, total=False):
     rest: bool
     priority: int
     queue_name: str
+
+
+class Options(_Options, total=False):
     takes_context: bool
 
 
@@ -78,6 +81,10 @@ class LeaseTask[**P = ..., R = Any](TypedTask[P, R]):
 
     def get_backend(self) -> Any:
         return _own_backend() if self.backend == OWN_BACKEND else super().get_backend()
+
+    if TYPE_CHECKING:  # Django's stubs would lose `enqueue_many`
+
+        def using(self, **changes: Any) -> Self: ...
 
     def prepare(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
         run_after = values.to_moment(self.run_after) if self.run_after else None
@@ -122,14 +129,18 @@ class Decorator(Protocol):
     def __call__[**P, R](self, func: Callable[P, R], /) -> LeaseTask[P, R]: ...
 
 
-def action(function: None = None, /, *, scopes: Scopes | None = None, **options: Unpack[Options]) -> Decorator:
+class ContextDecorator(Protocol):
+    def __call__[**P, R](self, func: Callable[Concatenate[Any, P], R], /) -> LeaseTask[P, R]: ...
+
+
+@overload
+def action(*, scopes: Scopes, takes_context: Literal[True], **options: Unpack[_Options]) -> ContextDecorator: ...
+@overload
+def action(*, scopes: Scopes, **options: Unpack[Options]) -> Decorator: ...
+def action(function: None = None, /, *, scopes: Scopes | None = None, **options: Any) -> Any:
     """Makes a function an action: each call waits for a lease on `scopes`, and runs on a cluster."""
     if function is not None or scopes is None:
         raise InvalidArguments('@action needs scopes=: write @action(scopes=["site"]), or scopes=[] for none.')
     if "run_after" in options:
         raise InvalidArguments("run_after belongs to a call: write .using(run_after=...).enqueue().", "run_after")
-
-    def declare[**P, R](func: Callable[P, R], /) -> LeaseTask[P, R]:
-        return LeaseTask(func=func, backend=OWN_BACKEND, scopes=scopes, **options)
-
-    return declare
+    return lambda func: LeaseTask(func=func, backend=OWN_BACKEND, scopes=scopes, **options)

@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 
 from django_leases import conf, db, lines, values
 from django_leases.db import Statement
-from django_leases.models import Action, Cluster, State
+from django_leases.models import Action, Bell, Cluster, State
 from django_leases.protocol.choose import FIRST_LINES
 from django_leases.protocol.ledger import Block, Ledger, Reason
 from django_leases.status import why
@@ -18,6 +18,8 @@ UNHEALTHY = ("no_workers", "starved", "duplicate_chains", "stranded")
 CONDITIONS = (*UNHEALTHY, "short_of_workers", "saturated", "ok")
 # Workers that know a function take it well within this long.
 UNKNOWN_AFTER = 3
+# Idle workers take what could run well within this long.
+STALLED_AFTER = 10
 
 FIRST_HEADS = Statement(f"SELECT l.head, l.turn FROM {FIRST_LINES}")
 
@@ -49,7 +51,8 @@ def _assess(facts: Facts) -> tuple[str, str]:
     ledger = Ledger.read((scope for action, _turn in heads for scope in action.scopes), facts.now)
     could_run = [(action, facts.now - turn / 1e6) for action, turn in heads if not ledger.blocks(action.needs)]
     for action, waited in could_run:
-        if advice := _starvation(action, waited, [c for c in facts.clusters if c.queue == action.queue]):
+        clusters = [cluster for cluster in facts.clusters if cluster.queue == action.queue]
+        if advice := _starvation(action, waited, clusters) or _stall(action, waited, clusters, ledger):
             return "starved", advice
     if number := facts.routines["duplicate_chains"]:
         advice = _("Routines with more than one chain: %s. To collapse them now: python manage.py leases reconcile")
@@ -95,6 +98,24 @@ def _starvation(action: Action, waited: float, clusters: list[Cluster]) -> str |
         )
         return advice % str(action.func)
     return None
+
+
+def _stall(action: Action, waited: float, clusters: list[Cluster], ledger: Ledger) -> str | None:
+    """Nothing records when a slot came free, so this rules out each way in which it may just have done so."""
+    lately = ledger.now - STALLED_AFTER
+    accounts = [ledger[scope] for scope in action.scopes]
+    if (
+        waited < STALLED_AFTER
+        or not any(cluster.idle and cluster.started_at < lately for cluster in clusters)
+        or any(a.held or a.cooldown_until > lately or (a.limit and a.limit.rate) for a in accounts)
+        or Bell.objects.filter(queue=action.queue, rung_at__gt=lately).exists()
+    ):
+        return None
+    advice = _(
+        "Action %s could run, and idle workers have not taken it. "
+        "Restart the clusters if LEASES has changed since they started, and otherwise read their logs."
+    )
+    return advice % str(action.pk)
 
 
 def _bottleneck(facts: Facts, blocks: list[tuple[Block, int]], ledger: Ledger) -> str:

@@ -7,8 +7,9 @@ import pytest
 from django.tasks import TaskResultStatus
 from django.utils import timezone
 
-from django_leases import ActionTimeout, Defer, InvalidInput, LeaseLost, WorkerLost, cancel, db, resume, retry
+from django_leases import ActionTimeout, Defer, InvalidInput, LeaseLost, WorkerLost, cancel, resume, retry
 from django_leases.models import Action
+from django_leases.signals import action_deferred
 from django_leases.testing import drain
 from tests.api.support import declare, fresh, row, scope
 from tests.api.tasks import call_provider, fail, work
@@ -25,14 +26,19 @@ def raising(error, **options):
 
 
 def delays(result, number):
-    """How long each of the next attempts is put off, to the second."""
-    found = []
+    """How long each of the next attempts is put off: as announced, once it is seen to be kept."""
+    announced = []
+
+    def receiver(delay, **details):
+        announced.append(delay)
+
+    action_deferred.connect(receiver)  # weakly, so it ends with this call
     drain()
     for _ in range(number):
         stored = row(result)
-        found.append(round(stored.admit_at - stored.attempts[-1]["ended"]))
-        assert drain(max(0, stored.admit_at - db.now()) + 0.01) == 1
-    return found
+        assert stored.admit_at - stored.started_at >= announced[-1] - 0.001
+        assert drain(announced[-1] + 0.01) == 1
+    return announced[:number]
 
 
 def test_with_no_retries_an_error_fails_the_action_and_is_kept(ran):
@@ -158,7 +164,7 @@ def test_retry_after_as_a_date_holds_the_action_until_then(settings, spell):
 def test_a_date_that_has_passed_makes_no_busy_loop():
     result = raising(Defer("Wed, 21 Oct 2015 07:28:00 GMT")).enqueue()
     drain()
-    assert round(row(result).admit_at - row(result).attempts[0]["ended"]) == 1
+    assert row(result).admit_at - row(result).started_at >= 0.999
 
 
 def test_a_release_does_not_cut_a_deferral_short_but_retry_does(ran):

@@ -7,11 +7,12 @@ from datetime import timedelta
 import pytest
 from django.core.management import CommandError
 from django.db import connection
+from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_leases import lease, pause, register_routine, set_limit, snapshot
-from django_leases.models import Action
+from django_leases import lease, pause, register_routine, resume, set_limit, snapshot
+from django_leases.models import Action, Bell
 from django_leases.status.why import duration
 from django_leases.testing import drain
 from tests.api.support import cluster, command, scope, sweep
@@ -71,6 +72,18 @@ def test_starved_when_the_only_cluster_is_deaf():
     cluster(deaf=True)
     work.enqueue("a")
     assert_health("starved", "web1 (pid 41)", fails=True)
+
+
+def test_starved_when_idle_workers_leave_free_work_alone_but_not_just_after_a_wake(django_capture_on_commit_callbacks):
+    cluster()
+    pause("site")
+    result = work.enqueue("a")
+    drain(60)
+    with django_capture_on_commit_callbacks(execute=True):
+        resume("site")
+    assert_health("saturated", "Work is starting", fails=False)
+    Bell.objects.update(rung_at=F("rung_at") - 60)
+    assert_health("starved", f"Action {result.id} could run", fails=True)
 
 
 def test_a_function_that_no_worker_knows_is_listed_at_once_and_then_is_starved():
@@ -213,7 +226,7 @@ def test_worker_status_only_reads(arguments):
     strand()
     with CaptureQueriesContext(connection) as queries:
         command("worker_status", *arguments)
-    assert {query["sql"].split()[0] for query in queries} == {"SELECT"}
+    assert {query["sql"].split()[0] for query in queries} == {"SELECT"}  # a cursor would not pass a pooler
     assert not [query for query in queries if "FOR UPDATE" in query["sql"]]
 
 
