@@ -2,7 +2,7 @@
 
 from django_leases.db.session import Reply, Transaction, execute, insert_many, now
 from django_leases.db.statement import Statement
-from django_leases.db.transactions import alias, atomic, connection, in_transaction, retrying
+from django_leases.db.transactions import alias, atomic, connection, in_transaction, retrying, write_first
 
 __all__ = [
     "Reply",
@@ -16,4 +16,5 @@ __all__ = [
     "insert_many",
     "now",
     "retrying",
+    "write_first",
 ]

@@ -47,6 +47,14 @@ def atomic() -> Iterator[None]:
                 cursor.execute(dialect.unguard)
 
 
+def write_first() -> None:
+    """Takes SQLite's write lock before a read. After one, it would refuse the lock at once and not wait for it."""
+    conn = connection()
+    if dialects.has_single_writer(conn) and in_transaction(conn):
+        with conn.cursor() as cursor:
+            cursor.execute(dialects.guard(dialects.SQLITE))
+
+
 def retrying[**P, R](transition: Callable[P, R], *, patience: float = 0, repeatable: bool = True) -> Callable[P, R]:
     """Retries after a deadlock, a lock timeout or a lost connection: `ATTEMPTS` times, and for `patience` s.
 

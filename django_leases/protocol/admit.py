@@ -25,7 +25,7 @@ ANY_ARRIVAL = Statement(f"{_DUE} ORDER BY admit_at LIMIT 1 {{skip_locked}}")
 OPEN_LANE = Statement("INSERT {or_ignore} INTO {lane} (id, name) VALUES (:id, :name) {on_conflict}")
 OPEN_LINES = Statement("""
     INSERT {or_ignore} INTO {line} (name, lane, head, tier, turn, opener)
-    SELECT line, :lane, id, tier, admit_at * 1000000, id FROM {action} WHERE id IN :ids {on_conflict}
+    SELECT line, :lane, id, tier, round(admit_at * 1000000), id FROM {action} WHERE id IN :ids {on_conflict}
 """)
 ADMIT = Statement("""
     UPDATE {action} SET admit_at = NULL, since = CASE WHEN state = 'scheduled' THEN :now ELSE since END,

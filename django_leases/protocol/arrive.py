@@ -20,9 +20,9 @@ COLUMNS = "func, arguments, line, amounts, tier, max_crashes, unique_key, run_af
 INSERT = Statement(
     f"""
     INSERT {{or_ignore}} INTO {{action}}
-    ({COLUMNS}, routine, chain, tick_at, tip, holder, expires_at, state, enqueued_at, since, admit_at)
+    ({COLUMNS}, routine, holder, expires_at, state, enqueued_at, since, admit_at)
     VALUES (:func, :arguments, :line, :amounts, :tier, :max_crashes, :unique_key, :run_after, :unique_lock,
-        :routine, :chain, :tick_at, :tip, :holder, {{now}} + :ttl,
+        :routine, :holder, {{now}} + :ttl,
         CASE WHEN :due > {{now}} THEN 'scheduled' ELSE 'waiting' END,
         {{now}}, {{greatest}}({{now}}, :due), {{greatest}}({{now}}, :due))
     {{on_conflict}}
@@ -40,7 +40,9 @@ def check_amounts(call: Call, ledger: Ledger | None = None) -> Call:
     """Refuses an amount that could never be granted. Only an amount above 1 costs a query."""
     if call.amounts:
         needs = lines.needs_of(call.line, call.amounts)
-        ledger = ledger or Ledger.read(needs)
+        if not ledger:
+            db.write_first()
+            ledger = Ledger.read(needs)
         for scope, amount in needs.items():
             if amount > 1 and (limit := ledger[scope].limit) and amount > limit.capacity:
                 message = f"The amount {amount:,} of {scope!r} could never be granted: its limit is {limit}."
@@ -52,8 +54,6 @@ def insert(
     call: Call,
     *,
     routine: str = "",
-    chain: int | None = None,
-    tick_at: float | None = None,
     holder: str = "",
     ttl: float | None = None,
     rings: bool = False,
@@ -61,11 +61,10 @@ def insert(
     """Returns the action's id, and when it was enqueued: None if its unique key led to another action."""
     lock = unique_lock(call.func, call.unique_key)
     params = call._asdict() | {"unique_lock": lock, "due": call.run_after or 0.0, "holder": holder, "ttl": ttl}
-    params |= {"routine": routine, "chain": chain, "tick_at": tick_at, "tip": tick_at is not None}
     # The action that has the key may finish between the two statements.
     for _ in range(5):
         session = Session()
-        inserted, unheard = session.add(INSERT, **params), None
+        inserted, unheard = session.add(INSERT, routine=routine, **params), None
         if rings and session.commit():
             unheard = session.add(bell.IS_UNHEARD, queue=lines.queue_of(call.line), line=call.line, tier=call.tier)
         for action_id, now in inserted.rows:
@@ -97,6 +96,7 @@ def enqueue_many(calls: Iterable[Call]) -> int:
     # No guard on this transaction: the calls may come from a slow generator, and it locks no shared row.
     with transaction.atomic(using=db.alias()):
         for batch in batched(calls, 1000, strict=False):
+            db.write_first()
             now, first = db.now(), batch[0]
             due = max(now, first.run_after or 0)
             state = State.SCHEDULED.value if due > now else State.WAITING.value

@@ -19,7 +19,10 @@ from django_leases.signals import lease_lost, logger
 
 # The token follows the clock, so it still rises after a restore from a backup.
 ENTER = Statement(
-    "UPDATE {turnstile} SET previous = token, token = {greatest}(token + 1, ({clock} + skew) * 1000000) WHERE id = 1",
+    """
+    UPDATE {turnstile} SET previous = token, token = {greatest}(token + 1, round(({clock} + skew) * 1000000))
+    WHERE id = 1
+    """,
     returning="SELECT token, {clock} + skew, {no_timeout} FROM {turnstile}",
 )
 INSTALL = Statement("INSERT {or_ignore} INTO {turnstile} (id, token) VALUES (1, 0) {on_conflict}")
@@ -74,7 +77,12 @@ class Claim:
         with Transaction() as tx:
             recorded = release.record(tx, ending)
             tx.add(ENTER)
-            like: dict[str, Any] = {"func": last.func, "scope": next(iter(last.needs), ""), "token": last.token, "now": None}
+            like: dict[str, Any] = {
+                "func": last.func,
+                "scope": next(iter(last.needs), ""),
+                "token": last.token,
+                "now": None,
+            }
             started = grant.start(tx, grant.START_IN_STREAK, last.line, self._offer, **like)
             release.free_slots(tx, last)
         self.recorded, self.grant, self._offer = bool(recorded.count), self._offer.taken(started.rows), None

@@ -24,6 +24,12 @@ def alive(pid):
     return False
 
 
+def is_stopped(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+    return True
+
+
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not alive(pid))
@@ -82,6 +88,7 @@ class Host:
         """Stop one process, or the whole host."""
         with no_file_lock_held():
             os.kill(pid or -self.group, signal.SIGSTOP)
+            wait_until(lambda: all(map(is_stopped, [pid] if pid else self.pids())), interval=0.005)
 
     def thaw(self):
         os.killpg(self.group, signal.SIGCONT)
