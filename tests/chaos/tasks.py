@@ -72,7 +72,8 @@ def tick(name, context, needs, seconds):
 
 
 def ticking(name, scopes=()):
-    return routine(name=name, scopes=scopes, takes_context=True, **ROUTINES[name]._asdict())
+    """With a priority, so that a backlog does not leave few ticks to judge."""
+    return routine(name=name, scopes=scopes, priority=1, takes_context=True, **ROUTINES[name]._asdict())
 
 
 @ticking("steady")

@@ -63,6 +63,8 @@ def noting_errors(what):
 
 def send(batch, *, atomic, bulk=False, rolls_back=False):
     """Enqueues the batch once. After an error nobody knows whether it was committed."""
+    if connection.connection and not connection.is_usable():  # dropped while idle, by a fault that is long past
+        connection.close()
     while True:
         with suppress(Error):
             connection.ensure_connection()
