@@ -42,7 +42,7 @@ def light(actions: QuerySet[Action]) -> QuerySet[Action]:
 def _search(given: dict[str, Any]) -> Q:
     search = Q(routine=given["routine"]) if "routine" in given else Q()
     if text := given.get("q"):
-        search &= Q(func__icontains=text) | Q(unique_key=text)
+        search &= paging.containing("func", text) | Q(unique_key=text)
     if scope := given.get("scope"):
         search &= Q(needing(scope)) | Q(needing(scope.strip()))
     return search

@@ -6,6 +6,8 @@ from django import forms
 from django.db.models import F, Model, Q, QuerySet
 from django.db.models.fields.tuple_lookups import Tuple, TupleGreaterThan, TupleLessThan, TupleLessThanOrEqual
 from django.db.models.fields.tuple_lookups import TupleGreaterThanOrEqual as TupleAtLeast
+from django.db.models.functions import Lower
+from django.db.models.lookups import Contains
 from django.http import HttpRequest
 
 from django_leases import values
@@ -35,6 +37,11 @@ class Filters(forms.Form):
             self.fields[name] = forms.ChoiceField(choices=labels, required=False)
         self.full_clean()
         self.given = {name: value for name, value in self.cleaned_data.items() if value not in ("", None)}
+
+
+def containing(field: str, text: str) -> Q:
+    """In any letter case. On MariaDB, `icontains` would follow our columns' exact collation."""
+    return Q((f"{field}__contains", text)) | Q(Contains(Lower(field), text.lower()))
 
 
 class Slice[M](NamedTuple):

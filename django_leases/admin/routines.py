@@ -35,7 +35,7 @@ class RoutineAdmin(OperatedAdmin):
 
     def listing(self, request: HttpRequest) -> HttpResponse:
         filters = Filters(request)
-        rows = RoutineWatermark.objects.filter(name__icontains=filters.given.get("q", ""))
+        rows = RoutineWatermark.objects.filter(paging.containing("name", filters.given.get("q", "")))
         found = paging.after(rows, ["name"], filters.given)
         return self.page(request, "routines", filters=filters, found=found, routines=routine_rows(found.rows, db.now()))
 

@@ -37,7 +37,7 @@ class ScopeAdmin(OperatedAdmin):
             known = [*(scope["name"] for scope in census.scopes(now, MOST_SCOPES)), *conf.settings().limits]
             typed = [text] if len(text) <= values.MAX_NAME and text.isprintable() and conf.entries(text) else []
             first = list(dict.fromkeys([*filter(None, typed), *(n for n in known if text.lower() in n.lower())]))[:200]
-        found = paging.after(stored.filter(name__icontains=text).exclude(name__in=first), ["name"], given)
+        found = paging.after(stored.filter(paging.containing("name", text)).exclude(name__in=first), ["name"], given)
         names = [*([] if "name" in given else first), *(scope.name for scope in found.rows)]
         hour = Hour(now)
         rows = [display.scope_row(s) | {"spark": hour.sparkline(s["name"])} for s in census.describe(names, now)]
