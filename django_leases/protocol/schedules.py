@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from django.db import router
-from django.db.models import QuerySet
 from django.utils import timezone
 from django_q.models import Schedule
 
@@ -23,14 +22,14 @@ PHASES = {
 }
 
 
-def _schedules() -> QuerySet[Schedule]:
+def _schedules() -> Any:
     return Schedule.objects.using(router.db_for_write(Schedule))
 
 
 def duplicates() -> list[list[Schedule]]:
     """Groups of live schedules that do the same thing. The first of each, the newest, would be kept."""
     groups = defaultdict(list)
-    for schedule in _schedules().exclude(repeats=0).exclude(next_run=None).order_by("-pk").iterator():
+    for schedule in _schedules().exclude(repeats=0).exclude(next_run=None).order_by("-pk"):
         groups[_identity(schedule)].append(schedule)
     return [group for group in groups.values() if len(group) > 1]
 

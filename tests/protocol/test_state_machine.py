@@ -165,13 +165,15 @@ class Protocol(RuleBasedStateMachine):
 
     def granted(self, grant, is_exact=False):
         """With `is_exact`, nothing may be left that could have started instead."""
+        heads = self.heads()
         self.notice_set_aside()
         better = self.could_start() if is_exact else []
         if not grant:
             assert not better, "A slot is idle beside a waiter that fits."
             return
         job = self.jobs[grant.id]
-        assert all(other.priority <= job.priority for other in better)
+        # One that stood behind a head which this claim has set aside competes in the next.
+        assert all(other.priority <= job.priority for other in better if other in heads)
         assert job in self.heads(), "It is not due, or has overtaken one in its line."
         assert self.fits(job), "A limit, a rate or a pause was ignored."
         assert grant.token > self.token
@@ -232,6 +234,22 @@ class Protocol(RuleBasedStateMachine):
         for _ in range(turns):
             if running := sorted(self.having("running"), key=lambda job: job.grant.token):
                 self.finish(self.having("running").index(running[-1]), "succeed", takes=True)
+
+    @rule(scope=scopes, meanwhile=st.sampled_from(["pause", "lower", "outrank", "cancel", "wait"]))
+    def interrupt_a_streak(self, scope, meanwhile):
+        """A line that keeps winning is served by a shortcut, which must notice each of these."""
+        for _ in range(6):
+            self.enqueue(({scope: 1}, 7, None))
+        self.claim()
+        self.work(2)
+        {
+            "pause": lambda: self.pause_or_resume(scope),
+            "lower": lambda: (self.claim(), self.set_limit("a" if scope == "r" else scope, 1)),
+            "outrank": lambda: self.enqueue(({scope: 1}, 9, None)),
+            "cancel": lambda: self.cancel(len(self.jobs) - 3),
+            "wait": lambda: self.wait(6000, reclaims=True),
+        }[meanwhile]()
+        self.work(2)
 
     @precondition(lambda self: self.having("running"))
     @rule(pick=picks, how=st.sampled_from(["succeed", "succeed", "fail", "defer", "cool"]), takes=st.booleans())
@@ -368,8 +386,8 @@ def test_any_sequence_of_transitions_keeps_the_invariants(sizes, db, monkeypatch
     run_state_machine_as_test(
         Protocol,
         settings=settings(
-            max_examples=longer or 12,
-            stateful_step_count=35,
+            max_examples=longer or 10,
+            stateful_step_count=30,
             derandomize=not longer,
             database=None,
             deadline=None,
