@@ -13,7 +13,13 @@ from tests.chaos import workload
 from tests.chaos.terms import TTL
 from tests.harness import wait_until
 
-HOSTS = {"cluster": 3, "caller": 2}
+# Each differs from the stock settings in its own way.
+CLUSTERS = [
+    {"env": {"CLOCK_SKEW": "300"}},
+    {"DATABASES": {"default": {"CONN_MAX_AGE": None}}},
+    {"DATABASES": {"default": {"CONN_MAX_AGE": 60, "CONN_HEALTH_CHECKS": True}}},
+]
+HOSTS = {"cluster": len(CLUSTERS), "caller": 2}
 WORKERS = 4
 
 
@@ -45,7 +51,7 @@ class Stage:
             if role == "caller":
                 self.hosts[role, index] = self.site.spawn(workload.call, f"{self.seed}.{next(self._serials)}")
             else:
-                self.hosts[role, index] = self.site.cluster(WORKERS, env={"CLOCK_SKEW": "0" if index else "300"})
+                self.hosts[role, index] = self.site.cluster(WORKERS, **CLUSTERS[index])
 
     def _wait_for(self, role, index):
         if role == "cluster":
