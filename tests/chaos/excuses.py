@@ -69,6 +69,11 @@ class Excuses:
     def was_killed(self, run):
         return any(run.started <= kill.ended and self.may_hold(run, kill.began) for kill in self.having("kill", run))
 
+    def was_frozen(self, run):
+        return any(
+            run.started < fault.ended and self.may_hold(run, fault.began) for fault in self.having("freeze", run)
+        )
+
     def may_have_crashed(self, run):
         return self.was_killed(run) or bool(self.cut_off(run))
 

@@ -73,21 +73,26 @@ class Judge:
             elif outcome.token != runs[-1].token or len(outcome.crashes) > policy.max_crashes:
                 self.report("stale result accepted", f"token {outcome.token} of {shown(*runs)}")
         elif outcome.state == "failed":
-            failures = sum(run.outcome in FAILURES or (run.outcome is None and policy.retries > 0) for run in runs)
+            failures = sum(self.has_failed(run, policy) for run in runs)
             if failures <= policy.retries and len(outcome.crashes) <= policy.max_crashes:
                 self.report("lost", f"{label} failed with attempts left: {shown(*runs)}")
         elif not label.startswith("tick-"):  # routines go on, and may drop a tick
             self.report("lost" if outcome.state in FINISHED else "not drained", f"{label} is {outcome.state}")
         return None
 
+    def has_failed(self, run, policy):
+        if run.outcome is None and policy.timeout:  # a worker that cannot stop at its timeout is killed
+            return self.excuses.was_killed(run) or self.excuses.was_frozen(run)
+        return run.outcome in FAILURES
+
     def check_reruns(self, runs, policy):
         failures = crashes = 0
         for earlier, later in pairwise(runs):
             if earlier.outcome == "Defer":
                 cause = "Defer"
-            elif earlier.outcome in FAILURES and self.excuses.may_have_crashed(earlier):
+            elif self.has_failed(earlier, policy) and self.excuses.may_have_crashed(earlier):
                 cause = "fault"  # it may have spent a retry or a crash
-            elif earlier.outcome in FAILURES:
+            elif self.has_failed(earlier, policy):
                 cause, failures = "retry", failures + 1
             elif self.excuses.may_have_crashed(earlier):
                 cause, crashes = "fault", crashes + 1

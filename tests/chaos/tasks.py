@@ -51,7 +51,7 @@ def fragile(label, needs, seconds):
     return perform(label, needs, seconds)
 
 
-@action(scopes=needs_of, timeout=0.3, **POLICIES["overdue"]._asdict())
+@action(scopes=needs_of, **POLICIES["overdue"]._asdict())
 def overdue(label, needs, seconds):
     return perform(label, needs, 600)
 

@@ -17,6 +17,7 @@ STEP = 1.5
 class Policy(NamedTuple):
     retries: int = 0
     max_crashes: int = 2
+    timeout: float | None = None
 
 
 POLICIES = {
@@ -24,7 +25,7 @@ POLICIES = {
     "awaiting": Policy(),
     "flaky": Policy(retries=2),
     "fragile": Policy(max_crashes=0),
-    "overdue": Policy(retries=1),
+    "overdue": Policy(retries=1, timeout=0.3),
     "tick": Policy(),
 }
 

@@ -143,6 +143,15 @@ def test_an_action_must_not_fail_with_retries_left(story):
     assert story.verdict() == {"lost"}
 
 
+def test_a_worker_frozen_past_a_timeout_spends_a_retry(story):
+    story.run("a", 1, 1.1, outcome=None)
+    story.run("a", 5, 5.3, pid=OTHER, outcome="ActionTimeout")
+    story.action("a", "overdue", state="failed")
+    assert story.verdict() == {"rerun without a cause", "lost"}
+    story.fault("freeze", 1.1, 8, group=HOST, pid=WORKER)
+    assert story.verdict() == set()
+
+
 def test_at_most_once_allows_no_rerun_even_after_a_kill(story):
     story.run("a", 1, 2, outcome=None)
     story.fault("kill", 2, 2, group=HOST)

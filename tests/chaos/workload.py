@@ -16,7 +16,7 @@ from tests.harness import Journal, wait_until
 WORK = 3.0
 KINDS = {"plain": 70, "flaky": 10, "fragile": 15, "awaiting": 5}
 # The most actions in a share that each draw their own scopes.
-MIXED = 100
+MIXED = 60
 BACKLOGS = [{"site": 1}, {"pool": 1}, {"provider:a": 1}, {"site": 1, "provider:b": 1}, {}]
 
 
@@ -28,9 +28,9 @@ def draw_needs(dice):
     return {scope: dice.randint(1, 3) if scope == "pool" else 1 for scope in scopes}
 
 
-def draw_share(dice, labels):
+def draw_share(dice, labels, backlog=None):
     """Each action's kind and arguments: a mix over hundreds of lines, and then a backlog in a single one."""
-    share, backlog = [], dice.choice(BACKLOGS)
+    share = []
     for place, label in enumerate(labels):
         [kind] = dice.choices(list(KINDS), list(KINDS.values()))
         call = {"label": label, "needs": draw_needs(dice), "seconds": dice.expovariate(max(len(labels), 100) / WORK)}
@@ -90,7 +90,9 @@ def produce(seed, actions, rounds):
     dice, journal = random.Random(f"{seed} actions"), Journal.current()
     for number in range(rounds):
         wait_until(lambda: journal.is_open(f"rounds/{number}"), timeout=3600)  # noqa: B023
-        share = draw_share(dice, [f"a{n}" for n in range(actions * number // rounds, actions * (number + 1) // rounds)])
+        labels = [f"a{n}" for n in range(actions * number // rounds, actions * (number + 1) // rounds)]
+        # One line for several rounds, so that it is often the only one, and hands its slots on in a streak.
+        share = draw_share(dice, labels, BACKLOGS[(seed + number // 8) % len(BACKLOGS)])
         singles, few, flood = share[:10], share[10:15], sorted(share[15:], key=lambda pair: pair[0])
         send(flood, atomic=True, bulk=True)
         send(few, atomic=True)
