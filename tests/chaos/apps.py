@@ -19,6 +19,7 @@ from tests.harness.journal import Journal
 
 BEGINS = re.compile(r"\b(BEGIN|START TRANSACTION)\b")
 COMMITS = re.compile(r"\bCOMMIT\b")
+HANG_UP = {"postgresql": "SELECT pg_terminate_backend(pg_backend_pid())", "mysql": "KILL CONNECTION_ID()"}
 FENCE = re.compile(r"( AND \S+ = 'running')? AND generation = :generation")
 
 
@@ -84,7 +85,8 @@ class Traps:
     def spring(self, deed, sql):
         self.journal.note("trap", group=os.getpgrp(), sql=sql[:200])
         if deed == "disconnect":
-            self.connection.connection.close()
+            with suppress(self.connection.Database.Error):
+                self.connection.connection.cursor().execute(HANG_UP[self.connection.vendor])
             raise OperationalError("The connection was lost before the reply came.")
         os.kill(0 if deed == "freeze-host" else os.getpid(), signal.SIGKILL if deed == "die" else signal.SIGSTOP)
 
