@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
+from dataclasses import replace
 
 from tests.chaos.terms import LAPSE, STEP, TTL
 
@@ -39,9 +40,9 @@ class Excuses:
 
     def free_time(self, run, began, ended):
         """The part of this time in which the run's process could reach the database and take its locks."""
-        locks = [fault for fault in self.faults if fault.kind == "freeze in transaction"]
-        periods = merged([*self.outages, *self.having("freeze", run)], RECOVERY)
-        periods += [[fault.began, min(fault.ended, fault.began + TTL / 2)] for fault in locks]
+        # Any process may have been frozen with a lock, and keeps it for a third of the TTL.
+        locks = [replace(fault, ended=min(fault.ended, fault.began + TTL / 3)) for fault in self.having("freeze")]
+        periods = merged([*self.outages, *self.having("freeze", run), *locks], RECOVERY)
         return outside([(start, end + RECOVERY) for start, end in periods], began, ended)
 
     def may_hold(self, run, moment):

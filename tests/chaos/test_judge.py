@@ -118,6 +118,15 @@ def test_a_rerun_needs_a_fault_on_that_process_at_that_time(story, effect, began
     assert story.verdict() == (set() if is_cause else {"rerun without a cause"})
 
 
+def test_a_worker_may_be_killed_while_its_result_waits_for_a_frozen_lock_holder(story):
+    story.run("a", 10, 11)
+    story.fault("kill", 13, 13, group=HOST, pid=WORKER)
+    story.done("a", 30, 31, pid=OTHER)
+    assert story.verdict() == {"rerun without a cause"}
+    story.fault("freeze", 11, 20, group=30)
+    assert story.verdict() == set()
+
+
 def test_a_kill_is_no_cause_once_the_worker_has_moved_on(story):
     story.run("a", 10, 11)
     story.done("b", 11.1, 11.2)
