@@ -10,7 +10,7 @@ from django_leases.exceptions import InvalidInput
 
 _MOST_CHARACTERS = 100
 _RATE = re.compile(r"([0-9,_]+) ?/ ?([0-9.]*) ?([a-z]+)")
-_SLOTS_AND_RATE = re.compile(r"([0-9]+)(?: ?slots?)?,? ([0-9].*/.*)")
+_SLOTS_AND_RATE = re.compile(r"([0-9]+|none)(?: ?slots?)?,? ([0-9].*/.*|none)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +44,17 @@ class Limit:
     rate: Rate | None = None
 
     @classmethod
-    def parse(cls, value: object) -> Self:
-        """Reads what `LIMITS` and `set_limit` take: 3, "3", "50/m", "3 50/m", None or {"slots": 3, "rate": "50/m"}."""
-        if not isinstance(value, Mapping):
-            value = _parts(value) if isinstance(value, str) else {"slots": value}
+    def parse(cls, value: object, over: Limit | None = None) -> Self:
+        """Reads 3, "3", "50/m", "3 50/m", None or {"slots": 3, "rate": "50/m"}. What it leaves out is as in `over`."""
+        if value is None or isinstance(value, str):
+            value = _parts("none" if value is None else value)
+        elif not isinstance(value, Mapping):
+            value = {"slots": value}
         parts = {str(key).strip().lower(): part for key, part in value.items()}
         if not parts or parts.keys() - {"slots", "rate"}:
             raise InvalidInput(f'A limit has the keys "slots" and "rate", not {values.shown([*value])}.', "limit")
-        slots, rate = parts.get("slots"), parts.get("rate")
+        whole = (over or cls()).as_dict() | parts
+        slots, rate = whole["slots"], whole["rate"]
         if slots in (0, "0"):
             raise InvalidInput("A limit needs a slot. To let nothing start in a scope, pause it.", "slots")
         return cls(
@@ -81,7 +84,7 @@ def _tidy(value: object) -> str:
 
 def _parts(given: str) -> dict[str, str | None]:
     if (text := _tidy(given)) in ("none", "unlimited"):
-        return {"slots": None}
+        return {"slots": None, "rate": None}
     if both := _SLOTS_AND_RATE.fullmatch(text):
-        return {"slots": both[1], "rate": both[2]}
+        return {"slots": None if both[1] == "none" else both[1], "rate": None if both[2] == "none" else both[2]}
     return {"rate": given} if "/" in text else {"slots": re.sub(r" ?slots?$", "", text) or given}

@@ -126,6 +126,16 @@ def test_the_guide_to_providers(installed):
     assert "Ran 1 test" in follow(installed, "docs/providers.md", then)
 
 
+def test_the_guide_to_routines(installed):
+    then = """
+        tasks.subscribe(7, "1 h")
+        drain(3600)
+        assert Action.objects.filter(routine="sync:7", state="succeeded").count() == 1
+        assert tasks.unsubscribe(7)
+    """
+    assert "Ran 1 test" in follow(installed, "docs/routines.md", then)
+
+
 def test_the_guide_to_testing(installed):
     assert "Ran 1 test" in follow(installed, "docs/testing.md", options="shop.test_page --settings sync_settings")
     assert "Ran 4 tests" in installed.run("python manage.py test shop.tests")

@@ -142,9 +142,7 @@ def resume_routine(job: Job) -> str:
 
 
 def collapse(job: Job) -> str:
-    with chains.Chain.locked(job.target) as chain:
-        facts = {"name": job.target, "ids": ", ".join(map(str, chain.losers))}
-        chain.collapse()
+    facts = {"name": job.target, "ids": ", ".join(map(str, chains.collapse(job.target)))}
     if not facts["ids"]:
         job.fell_short = True
         return _("There is no duplicate chain of %(name)s any more.") % facts

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from django.db import close_old_connections, connections
 
-from django_leases import conf, engine
+from django_leases import conf, db, engine
 from django_leases.cluster import inline, keeper
 from django_leases.cluster.attempt import Attempt, follow_up
 from django_leases.cluster.board import INTERRUPT, Board
@@ -55,11 +55,21 @@ def on_message(task: dict[str, object], **kwargs: object) -> None:
     if _worker and not task.get("sync"):
         _worker.seat.busy = True
         _worker.seat.taken += 1
+        if task["func"] is not answer:
+            _keep_connection(0)
+            close_old_connections()
 
 
 def on_message_done(task: dict[str, object], **kwargs: object) -> None:
     if _worker and not task.get("sync"):
         _worker.seat.busy = False
+
+
+def _keep_connection(seconds: float) -> None:
+    """With CONN_MAX_AGE=0 django-q2 reconnects for each message, which costs far more than a claim."""
+    conn = db.connection()
+    if conn.connection is not None and conn.settings_dict["CONN_MAX_AGE"] == 0:
+        conn.close_at = time.monotonic() + seconds
 
 
 class Worker:
@@ -98,6 +108,7 @@ class Worker:
                     return
         finally:
             self._hold(None)
+            _keep_connection(CONNECTION_AGE)
 
     def _run(self, grant: Grant) -> Claim:
         self.attempt = Attempt(grant, self.seat)

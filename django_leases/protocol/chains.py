@@ -29,8 +29,8 @@ BATCH = 100
 # The longest that a run rests before it looks again whether its routine's other run has ended.
 MAX_OVERLAP_REST = 5
 
-# The first test is the index's condition. PostgreSQL then drops it, and needs the second for the first column.
-_TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip = :tip AND tip = (SELECT TRUE)"
+# SQLite uses the partial index only if its condition is a parameter here, as it is in the ORM's queries.
+_TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip = :tip"
 ALL_TIPS = Statement(_TIPS)
 TIPS = Statement(f"{_TIPS} AND routine IN :names")
 BEGIN_CHAINS = Statement("UPDATE {action} SET chain = id WHERE id IN :ids")
@@ -231,6 +231,12 @@ def current_call(row: RoutineWatermark) -> Call:
 def mend(name: str) -> None:
     with Chain.locked(name) as chain:
         chain.mend()
+
+
+@db.retrying
+def collapse(name: str) -> list[int]:
+    with Chain.locked(name) as chain:
+        return chain.collapse()
 
 
 def heal(report: Report | None = None, *, dry_run: bool = False) -> Report:

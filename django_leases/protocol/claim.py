@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.db import Error
+
 from django_leases import conf, db, lines
 from django_leases.db import Statement, Transaction
 from django_leases.models import State
@@ -50,7 +52,13 @@ class Claim:
     def run(self, passes: int = 3) -> Claim:
         """Claims until there is a grant or nothing more to do."""
         for _ in range(passes):
-            db.retrying(self._pass)()
+            try:
+                db.retrying(self._pass)()
+            except Error:
+                if self.ending or not self._offer:
+                    raise
+                # Its grant may have landed. To give up would leave that lease to expire.
+                db.retrying(self._pass, patience=conf.settings().lease_ttl)()
             self.ending, self.answers = None, False
             if self.grant or not self.again:
                 break

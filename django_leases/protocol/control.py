@@ -12,13 +12,19 @@ from django_leases.limits import Limit
 from django_leases.models import PENDING, Action, Scope, State, Stop, needing
 from django_leases.protocol import arrive, release
 from django_leases.protocol.claim import wake_after_commit
+from django_leases.protocol.ledger import Ledger
 
 BATCH = 1000
 
 
 def set_limit(scope: str, limit: object) -> None:
-    """Overrides the limit of a scope or a pattern, on every host, until it is reset."""
-    _set(scope, override=values.to_json(Limit.parse(limit).as_dict(), "limit"))
+    """Overrides the limit of a scope or a pattern, on every host, until it is reset.
+
+    Slots alone leave its rate as it is, and a rate alone leaves its slots.
+    """
+    db.write_first()
+    current = Ledger.read([conf.declared(scope)])[scope].limit
+    _set(scope, override=values.to_json(Limit.parse(limit, over=current).as_dict(), "limit"))
 
 
 def reset_limit(scope: str) -> None:

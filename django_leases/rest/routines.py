@@ -138,10 +138,7 @@ def list_duplicate_chains(request: Request) -> DuplicateChainList:
 @operation("change_routinewatermark", takes=RoutineName, refusals=UNKNOWN)
 def collapse_chains(request: Request, name: str) -> Collapsed:
     """Keeps a routine's newest chain, and cancels its others."""
-    with chains.Chain.locked(registration.get(name).name) as chain:
-        cancelled = chain.losers
-        chain.collapse()
-    return {"cancelled": cancelled}
+    return {"cancelled": chains.collapse(registration.get(name).name)}
 
 
 @operation("change_routinewatermark", takes=Reconciliation)

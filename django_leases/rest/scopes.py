@@ -24,7 +24,7 @@ class ScopeName(fields.Input):
 
 class NewLimit(ScopeName):
     limit = fields.Parsed(
-        lambda value, field: Limit.parse(value).as_dict(),
+        lambda value, field: Limit.parse(value) and value,
         {"oneOf": [{"type": "integer"}, {"type": "string"}, {"type": "object"}]},
         'As in the settings: 3, "50/m", {"slots": 3, "rate": "50/m"}, or null for no limit.',
         allow_null=True,

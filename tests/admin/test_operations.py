@@ -21,7 +21,7 @@ def site():
 
 @pytest.mark.parametrize(
     ("typed", "slots", "rate"),
-    [(" 10 ", 10, None), ("4 slots, 50/m", 4, "50/m"), ("50 / Minute", None, "50/m"), ("Unlimited", None, None)],
+    [(" 10 ", 10, None), ("4 slots, 50/m", 4, "50/m"), ("50 / Minute", 3, "50/m"), ("Unlimited", None, None)],
 )
 def test_a_limit_is_set_as_typed_and_reset(admin, typed, slots, rate):
     page = admin.open("scope/").follow("site")

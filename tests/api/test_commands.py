@@ -40,12 +40,20 @@ def test_limit_overrides_until_reset(typed, shown):
     assert leases("reset", "site") == "site: 3 slots, as in the settings.\n"
 
 
-def test_limit_warns_when_it_drops_a_rate_and_its_advice_works(configure):
+@pytest.mark.parametrize(
+    ("words", "limit"),
+    [
+        ("10", (10, "50/m")),
+        ("9/s", (4, "9/s")),
+        ("10 none", (10, None)),
+        ("None 9/s", (None, "9/s")),
+        ("unlimited", (None, None)),
+    ],
+)
+def test_limit_drops_neither_slots_nor_a_rate_unless_it_is_told_to(configure, words, limit):
     configure({"api": {"slots": 4, "rate": "50/m"}})
-    advice = leases("limit", "api", "10").splitlines()[1]
-    assert "was 4 slots, 50/m" in advice
-    leases(*advice.partition(": leases ")[2].split())
-    assert (scope("api")["limit"], scope("api")["rate"]) == (10, "50/m")
+    leases("limit", "api", *words.split())
+    assert (scope("api")["limit"], scope("api")["rate"]) == limit
 
 
 def test_pause_and_resume():

@@ -26,7 +26,7 @@ def test_the_list_puts_the_busiest_first_and_says_when_it_is_cut(api):
 
 @pytest.mark.parametrize(
     ("limit", "slots", "rate"),
-    [(7, 7, None), (" 7 ", 7, None), ("50/m", None, "50/m"), ({"slots": 2, "rate": "5/2s"}, 2, "5/2s"), (None,) * 3],
+    [(7, 7, None), (" 7 ", 7, None), ("50/m", 3, "50/m"), ({"slots": 2, "rate": "5/2s"}, 2, "5/2s"), (None,) * 3],
 )
 def test_a_limit_holds_until_it_is_reset(api, limit, slots, rate):
     scope = api.post("scopes/limit/", name="site", limit=limit)

@@ -8,7 +8,6 @@ from django.utils import timezone
 
 from django_leases import conf, db
 from django_leases.exceptions import InvalidInput
-from django_leases.limits import Limit
 from django_leases.management import terminal
 from django_leases.models import RoutineWatermark, State
 from django_leases.protocol import control, registration, schedules
@@ -62,15 +61,10 @@ class Command(terminal.Command):
 
 def limit(scope: str, limit: list[str], **options: Any) -> Iterator[str]:
     """Shows the limit of a scope or a pattern, or overrides it until it is reset."""
-    before = account = Ledger.read([conf.declared(scope)])[scope]
     if limit:
         control.set_limit(scope, " ".join(limit))
-        account = Ledger.read([scope])[scope]
+    account = Ledger.read([conf.declared(scope)])[scope]
     yield f"{scope}: {account.limit}, {'until it is reset' if account.overridden else 'as in the settings'}."
-    old, new = before.limit or Limit(), account.limit or Limit()
-    if new != Limit() and (both := Limit(new.slots or old.slots, new.rate or old.rate)) != new:
-        again = f"leases limit {shlex.quote(scope)} {both.slots} {both.rate}"
-        yield f"That replaces the whole limit, which was {old}. To have both slots and a rate: {again}"
 
 
 def reset(scope: str, **options: Any) -> Iterator[str]:
