@@ -11,7 +11,7 @@ from functools import partial
 from typing import ClassVar
 
 from asgiref.sync import sync_to_async
-from django.db import NotSupportedError, connections
+from django.db import InterfaceError, NotSupportedError, OperationalError, connections
 from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY
 
 from django_leases import checks, conf, db, values
@@ -49,7 +49,10 @@ class lease:
             if not held.released and (again := held.scopes.keys() & self.needs):
                 message = f"The scope {min(again)!r} is held here already: waiting for it could last for ever."
                 raise InvalidInput(message, "scopes")
-        self._hold = Hold(Caller(self.needs, f"{socket.gethostname()}:{os.getpid()}", self.priority), self.timeout)
+        # A holder goes ahead of all who hold nothing: they may be waiting for it, with these slots saved for them.
+        ahead = 1000 * any(held.scopes and not held.released for held in HELD.get())
+        caller = Caller(self.needs, f"{socket.gethostname()}:{os.getpid()}", self.priority + ahead)
+        self._hold = Hold(caller, self.timeout)
         return self._hold
 
     def _enter(self, held: Lease) -> Lease:
@@ -94,7 +97,7 @@ class Hold:
 
     def __init__(self, caller: Caller, timeout: float) -> None:
         self.caller, self.timeout, self.aside = caller, timeout, Aside()
-        self.began = time.monotonic()
+        self.began, self.thread = time.monotonic(), threading.get_ident()
         self.grant: Grant | None = None
         self.held: Lease | None = None
         self.good_until, self.lost = float("inf"), False
@@ -111,7 +114,13 @@ class Hold:
             )
         with self._busy:
             is_last = time.monotonic() >= self.began + self.timeout
-            if not (grant := self.aside.run(self.caller.look)):
+            try:
+                grant = self.aside.run(self.caller.look)
+            except OperationalError, InterfaceError:
+                if is_last or self.caller.id is None:
+                    raise
+                return None  # it is in line, and the database may be back in time
+            if not grant:
                 if is_last:
                     raise self.aside.run(partial(why.timed_out, self.caller.needs, self.timeout))
                 return None
@@ -145,6 +154,13 @@ class Hold:
                     self.aside.run(self.caller.withdraw)
             except Exception:
                 logger.exception("Could not release a lease. Its slots return when it expires.")
+
+
+def end_abandoned(since: float) -> None:
+    """Ends this thread's newer leases. An interruption can land where a `with` block will not release them."""
+    for hold in list(Renewer.holds):
+        if hold.thread == threading.get_ident() and hold.began >= since:
+            hold.end()
 
 
 class Renewer(threading.Thread):

@@ -15,7 +15,7 @@ from django.tasks import TaskContext
 from django.tasks.signals import task_finished, task_started
 from django.utils.log import RequireDebugTrue
 
-from django_leases import conf, engine, results, signals, values
+from django_leases import conf, engine, leasing, results, signals, values
 from django_leases.cluster import hygiene
 from django_leases.cluster.board import Seat, Why
 from django_leases.declare import registry
@@ -63,6 +63,8 @@ class Attempt:
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and not self.seat:
                 raise
+            if isinstance(error, Interrupted):
+                leasing.end_abandoned(since=grant.asked_at)
             if not isinstance(error, Defer | ActionCancelled):
                 with suppress(Exception):
                     engine.report_error()
@@ -78,8 +80,9 @@ class Attempt:
             started = results.build(task, grant, State.RUNNING, grant.history)
             results.send(task_started, started)
             args = [TaskContext(task_result=started), *args] if task.takes_context else args
-        if any(time.monotonic() - grant.asked_at > charged.rate.margin / 2 for charged in grant.charged.values()):
-            renew.start_late(grant)
+        is_late = any(time.monotonic() - grant.asked_at > each.rate.margin / 2 for each in grant.charged.values())
+        if is_late and not renew.start_late(grant):
+            raise Defer(0)
         lease = Lease(grant, self._is_lost)
         if lease.lost:
             raise interruption(Why.LOST)

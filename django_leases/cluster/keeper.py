@@ -10,7 +10,6 @@ import signal
 import socket
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -81,7 +80,7 @@ class Keeper:
     def __init__(self, board: Board) -> None:
         self.board, self.sentinel, self.queue = board, board.sentinel, engine.own_queue()
         self.taker = Taker("", self.queue, registry.knows)
-        self.deaths: deque[tuple[str, int, Why | None]] = deque()
+        self.deaths: dict[tuple[str, int, Why | None], float] = {}  # and when each was seen
         self.alarm = threading.Event()  # cuts the sweep's rest short
         self.is_stopping = self.is_deaf = self.has_ended = self._may_be_locked = False
         self._heard = self._manned = time.monotonic()
@@ -125,7 +124,7 @@ class Keeper:
         self.is_stopping = self.is_stopping or self.sentinel.is_stopping()
         for seat in board.dead():
             if seat.busy:
-                self.deaths.append((board.holder(seat.pid), seat.token, seat.why_stop()))
+                self.deaths[board.holder(seat.pid), seat.token, seat.why_stop()] = now
                 self.alarm.set()
             self._may_be_locked |= not seat.busy
             seat.token = seat.pid = 0
@@ -192,9 +191,9 @@ class Keeper:
         return 0.002 if done.again else max(0.005, min(PULSE, found.next_in, done.wake_in or PULSE))
 
     def _bury(self) -> None:
-        """Ends the leases of dead workers at once."""
-        while self.deaths:
-            holder, token, why = self.deaths[0]
+        """Ends the leases of dead workers at once, and looks again for a while: a claim may still be on its way."""
+        for death, seen_at in list(self.deaths.items()):
+            holder, token, why = death
 
             def ending_of(grant: Grant, token: int = token, why: Why | None = why) -> Ending:
                 if why and grant.token == token:
@@ -203,8 +202,8 @@ class Keeper:
 
             for ending in renew.reclaim(Q(state=State.RUNNING, holder=holder), ending_of):
                 follow_up(ending)
-            with suppress(IndexError):
-                self.deaths.popleft()
+            if time.monotonic() - seen_at > 6:
+                self.deaths.pop(death, None)
 
     def leave(self) -> None:
         with self._reporting, suppress(Error):

@@ -97,9 +97,21 @@ def of(connection: Connection) -> Dialect:
 def begin(connection: Connection) -> str:
     """How a transaction of statements starts."""
     dialect = of(connection)
-    if dialect is MYSQL and connection.isolation_level != "read committed":
+    if dialect is MYSQL and not _reads_committed(connection):
         return f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {dialect.begin}; {guard(dialect)}"
     return f"{dialect.begin}; {_timed(dialect.guard + dialect.tuning, conf.settings().lease_ttl)}"
+
+
+def _reads_committed(connection: Connection) -> bool:
+    return str(connection.settings_dict["OPTIONS"].get("isolation_level", "read committed")).lower() == "read committed"
+
+
+def locks_ignored_keys(connection: Connection) -> bool:
+    """Whether to look for a unique key first: MySQL locks one that it ignores, and its gap, until the commit.
+
+    Not under REPEATABLE READ, where the look could find an action that has finished.
+    """
+    return of(connection) is MYSQL and _reads_committed(connection)
 
 
 def guard(dialect: Dialect) -> str:

@@ -57,7 +57,6 @@ class Session:
         self.connection = transactions.connection()
         self.dialect = dialects.of(self.connection)
         self.nested = transactions.in_transaction(self.connection)
-        self.batches = dialects.takes_batches(self.connection)
         self._unsent: list[tuple[Built, Built | None, dict[str, Any], Reply | None]] = []
 
     def add(self, statement: Statement, /, **params: Any) -> Reply:
@@ -65,17 +64,11 @@ class Session:
         self._unsent.append((*statement.build(self.dialect, self.skewed), params, reply))
         return reply
 
-    def commit(self) -> bool:
-        """True if what is added after this will run after a commit, and in the same round trip."""
-        if self.batches and not self.nested:
-            self._unsent = [*_plain("BEGIN"), *self._unsent, *_plain("COMMIT")]
-        return self.batches and not self.nested
-
     def send(self) -> None:
         if not self._unsent:
             return
         unsent, self._unsent = self._unsent, []
-        if self.batches:
+        if dialects.takes_batches(self.connection):
             self._send_together(unsent)
             return
         with self.connection.cursor() as cursor, self.connection.wrap_database_errors:
@@ -89,27 +82,12 @@ class Session:
     def _send_together(self, unsent: list[Any]) -> None:
         cursor = self.connection.cursor()  # left open for the replies: it holds nothing on the server
         statements = [(built, params) for built, _, params, _ in unsent]
-        try:
-            with self.connection.wrap_database_errors:
-                # Not prepared in the caller's transaction: a statement that had been deallocated would break it.
-                Batcher.of(self.connection).send(cursor, statements, prepare=not self.nested)
-        except BaseException:
-            if not self.nested and dialects.has_raw_transaction(self.connection):
-                self._roll_back()
-            raise
+        with self.connection.wrap_database_errors:
+            # Not prepared in the caller's transaction: a statement that had been deallocated would break it.
+            Batcher.of(self.connection).send(cursor, statements, prepare=not self.nested)
         for index, (*_, reply) in enumerate(unsent):
             if reply:
                 reply._source = cursor.cursor, index
-
-    def _roll_back(self) -> None:
-        self._unsent.clear()
-        try:
-            with self.connection.cursor() as cursor:
-                for sql in filter(None, ["ROLLBACK", self.dialect.unguard]):
-                    cursor.execute(sql)
-        except Error:
-            with suppress(Error):
-                self.connection.close()
 
 
 class Transaction(Session):
@@ -124,11 +102,11 @@ class Transaction(Session):
             self._unsent += _plain(dialects.begin(self.connection))
         return self
 
-    def commit(self) -> bool:
+    def commit(self) -> None:
+        """What is added after this runs after the commit, in the same round trip."""
         if self._open:
             self._unsent += _plain(f"COMMIT; {self.dialect.unguard}")
         self._open = False
-        return self.batches and not self.nested
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -145,6 +123,16 @@ class Transaction(Session):
                 self._exits.__exit__(type(error) if error else None, error, None)
             elif error is not None:
                 self._roll_back()
+
+    def _roll_back(self) -> None:
+        self._unsent.clear()
+        try:
+            with self.connection.cursor() as cursor:
+                for sql in filter(None, ["ROLLBACK", self.dialect.unguard]):
+                    cursor.execute(sql)
+        except Error:
+            with suppress(Error):
+                self.connection.close()
 
 
 def execute(statement: Statement, /, **params: Any) -> Reply:

@@ -9,8 +9,7 @@ from django.db import OperationalError, transaction
 
 from django_leases import db, engine, lines
 from django_leases.calls import Call
-from django_leases.db import Statement
-from django_leases.db.session import Session
+from django_leases.db import Statement, dialects
 from django_leases.exceptions import InvalidInput
 from django_leases.models import State
 from django_leases.protocol import bell
@@ -29,7 +28,7 @@ INSERT = Statement(
     """,
     returning="SELECT id, enqueued_at FROM {action} WHERE id = LAST_INSERT_ID()",
 )
-UNFINISHED = Statement("SELECT id FROM {action} WHERE unique_lock = :unique_lock")
+UNFINISHED = Statement("SELECT id, unique_lock FROM {action} WHERE unique_lock IN :locks")
 
 
 def unique_lock(func: str, key: str) -> str | None:
@@ -50,28 +49,17 @@ def check_amounts(call: Call, ledger: Ledger | None = None) -> Call:
     return call
 
 
-def insert(
-    call: Call,
-    *,
-    routine: str = "",
-    holder: str = "",
-    ttl: float | None = None,
-    rings: bool = False,
-) -> tuple[int, float | None]:
+def insert(call: Call, *, routine: str = "", holder: str = "", ttl: float | None = None) -> tuple[int, float | None]:
     """Returns the action's id, and when it was enqueued: None if its unique key led to another action."""
-    lock = unique_lock(call.func, call.unique_key)
-    params = call._asdict() | {"unique_lock": lock, "due": call.run_after or 0.0, "holder": holder, "ttl": ttl}
+    lock, due = unique_lock(call.func, call.unique_key), call.run_after or 0.0
+    if lock and dialects.locks_ignored_keys(db.connection()) and (rows := db.execute(UNFINISHED, locks=[lock]).rows):
+        return rows[0][0], None
+    params = dict(zip(Call._fields, call, strict=True), unique_lock=lock, due=due, routine=routine, holder=holder)
     # The action that has the key may finish between the two statements.
     for _ in range(5):
-        session = Session()
-        inserted, unheard = session.add(INSERT, routine=routine, **params), None
-        if rings and session.commit():
-            unheard = session.add(bell.IS_UNHEARD, queue=lines.queue_of(call.line), line=call.line, tier=call.tier)
-        for action_id, now in inserted.rows:
-            if rings and params["due"] <= now and (unheard is None or unheard.rows):
-                announce(call)
-            return action_id, now
-        if rows := db.execute(UNFINISHED, unique_lock=lock).rows:
+        if rows := db.execute(INSERT, ttl=ttl, **params).rows:
+            return rows[0][0], rows[0][1]
+        if rows := db.execute(UNFINISHED, locks=[lock]).rows:
             return rows[0][0], None
     raise OperationalError(f"The unique key {call.unique_key!r} is taken by an action that cannot be read.")
 
@@ -82,7 +70,10 @@ _inserts = {is_unique: db.retrying(insert, repeatable=is_unique) for is_unique i
 
 def enqueue(call: Call, routine: str = "") -> tuple[int, float | None]:
     """Inserts and rings. With `sync=True` a ring runs the action, so there the caller must `announce` it."""
-    return _inserts[bool(call.unique_key)](check_amounts(call), routine=routine, rings=not engine.is_sync())
+    action_id, now = _inserts[bool(call.unique_key)](check_amounts(call), routine=routine)
+    if now and (call.run_after or 0) <= now and not engine.is_sync():
+        announce(call)
+    return action_id, now
 
 
 def announce(call: Call) -> None:
@@ -116,8 +107,11 @@ def enqueue_many(calls: Iterable[Call]) -> int:
                         due if arrives else None,
                     )
                 )
-            db.insert_many("action", columns, rows, or_ignore=bool(first.unique_key))
             total += len(rows)
+            if first.unique_key and dialects.locks_ignored_keys(db.connection()):
+                taken = {lock for _, lock in db.execute(UNFINISHED, locks=[row[len(first)] for row in rows]).rows}
+                rows = [row for row in rows if row[len(first)] not in taken]
+            db.insert_many("action", columns, rows, or_ignore=bool(first.unique_key))
             queue = lines.queue_of(first.line) if due <= now else queue
     if queue is not None:
         bell.after_commit(partial(bell.ring, {queue: 1}))

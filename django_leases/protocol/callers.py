@@ -5,6 +5,7 @@ import time
 from django_leases import calls, conf, db, lines
 from django_leases.calls import Call
 from django_leases.db import Statement
+from django_leases.exceptions import InvalidInput
 from django_leases.protocol import arrive, claim, renew
 from django_leases.protocol.claim import Claim
 from django_leases.protocol.grant import Grant
@@ -47,7 +48,14 @@ class Caller:
     def _sweep(self) -> Grant | None:
         self._stay(PRESENCE)
         renew.reclaim_expired()
-        return self._accept() or (self._claim(sweeps=True) if self.id else None)
+        if (grant := self._accept()) or not self.id:
+            return grant
+        try:
+            arrive.check_amounts(self.call)
+        except InvalidInput:
+            self.withdraw()  # above a limit that has been lowered, it would block its line for ever
+            raise
+        return self._claim(sweeps=True)
 
     def _stay(self, ttl: float) -> bool:
         return bool(db.retrying(db.execute)(STAY, id=self.id, ttl=ttl).count)
@@ -59,8 +67,9 @@ class Caller:
         asked_at = time.monotonic()
         if rows and self._stay(conf.settings().lease_ttl) and (grant := db.retrying(renew.find)(self.id)):
             grant.asked_at = asked_at
-            renew.start_late(grant)
-            return grant
+            if renew.start_late(grant):
+                return grant
+            give_back(grant)
         self.id = None  # it stalled for too long, and joins the line anew
         return None
 

@@ -1,6 +1,7 @@
 """A routine's chain. It goes on from one action, its tip, and changes only under the watermark's lock."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -29,7 +30,7 @@ BATCH = 100
 # The longest that a run rests before it looks again whether its routine's other run has ended.
 MAX_OVERLAP_REST = 5
 
-# SQLite uses the partial index only if its condition is a parameter here, as it is in the ORM's queries.
+# SQLite's partial index says 1, and it does not take TRUE for that.
 _TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip = :tip"
 ALL_TIPS = Statement(_TIPS)
 TIPS = Statement(f"{_TIPS} AND routine IN :names")
@@ -229,8 +230,13 @@ def current_call(row: RoutineWatermark) -> Call:
 
 @db.retrying
 def mend(name: str) -> None:
-    with Chain.locked(name) as chain:
-        chain.mend()
+    """After a tick. The next action's slots are held by now, so a row that stays locked is left to `heal`."""
+    for rest in 0.005, 0.02, 0:
+        with locked([name], skip_locked=True) as found:
+            for chain in found:
+                chain.mend()
+                return
+        time.sleep(rest)
 
 
 @db.retrying

@@ -42,8 +42,9 @@ WAITING = Statement("""
 """)
 HELD_BY_OVERTAKERS = Statement("""
     SELECT COALESCE(SUM(amount), 0) FROM {leaseslot} WHERE scope = :scope AND (tier, turn) > (:tier, :turn)
+    AND token > (SELECT since * 1000000 FROM {action} WHERE id = :head)
 """)
-READY_QUEUES = Statement("SELECT queue FROM {cluster} WHERE idle > 0 AND NOT deaf AND expires_at > {now}")
+LIVE_QUEUES = Statement("SELECT queue, MAX(idle) FROM {cluster} WHERE NOT deaf AND expires_at > {now} GROUP BY queue")
 
 
 class Head(NamedTuple):
@@ -72,8 +73,8 @@ class Taker:
 class Choice:
     """One walk. At most one head wins: a caller of `lease()`, or one that the taker can run."""
 
-    def __init__(self, tx: Transaction, ledger: Ledger, taker: Taker | None, takes: bool) -> None:
-        self.tx, self.ledger, self.taker, self.takes = tx, ledger, taker, takes
+    def __init__(self, tx: Transaction, ledger: Ledger, taker: Taker | None, *, takes: bool, thorough: bool) -> None:
+        self.tx, self.ledger, self.taker, self.takes, self.thorough = tx, ledger, taker, takes, thorough
         self.won: Head | None = None
         self.wanted: Counter[str] = Counter()  # doorbells, by queue
         self.wake_at: float | None = None  # when time alone lets a blocked head start
@@ -85,7 +86,7 @@ class Choice:
         self._pages = iter(PAGES)
         self._blocked: list[tuple[Head, Block]] = []
         self._stale: list[str] = []
-        self._ready: set[str] | None = None
+        self._live: dict[str, int] | None = None
 
     def start_from(self, rows: Sequence[Any]) -> None:
         self._heads = [Head(*row) for row in rows]
@@ -146,7 +147,7 @@ class Choice:
         if not self.won and (not head.func or (mine and self.takes)):
             return needs
         self._want(head, needs)
-        if self.won or self._is_ready(queue):
+        if self.won or self._idle_workers().get(queue):
             self.ledger.save(needs)  # it is its turn, and a worker of its own is on the way
         elif head.func:
             self._passed.add(head.lane)
@@ -166,10 +167,15 @@ class Choice:
         if self.wanted[queue] >= engine.workers(queue):
             self._passed.add(head.lane)
 
-    def _is_ready(self, queue: str) -> bool:
-        if self._ready is None:
-            self._ready = {name for (name,) in self.tx.add(READY_QUEUES).rows}
-        return queue in self._ready
+    def _idle_workers(self) -> dict[str, int]:
+        """Of each queue that has a cluster."""
+        if self._live is None:
+            self._live = dict(self.tx.add(LIVE_QUEUES).rows)
+        return self._live
+
+    def _has_cluster(self, head: Head) -> bool:
+        queue = lines.queue_of(head.line)
+        return not head.func or bool(self.taker and self.taker.queue in (queue, None)) or queue in self._idle_workers()
 
     def _hold_back(self, head: Head, needs: Needs, blocks: list[Block]) -> None:
         for block in blocks:
@@ -181,12 +187,13 @@ class Choice:
         if last.until:
             self.wake_at = min(last.until, self.wake_at or last.until)
         saved = self._to_save(head, needs, blocks, last)
+        saved = saved if saved and self._has_cluster(head) else {}
         self.ledger.save(saved)
         shared = lines.scopes_of(head.lane)
         if not saved and not any(block.scope in shared for block in blocks):
             self._blocked.append((head, last))
-        elif not saved and self._last.get(head.lane) is head and head.lane in self._paged:
-            self._passed.add(head.lane)  # a smaller amount may fit, but not from far behind
+        elif not saved and not self.thorough and self._last.get(head.lane) is head and head.lane in self._paged:
+            self._passed.add(head.lane)  # a smaller amount may fit, but a hand-off does not look far for it
 
     def _to_save(self, head: Head, needs: Needs, blocks: list[Block], last: Block) -> Needs:
         """What to keep from those behind this head, which would otherwise starve.
@@ -203,7 +210,7 @@ class Choice:
         for scope in full:
             account = ledger[scope]
             if account.limit and (slots := account.limit.slots):
-                overtaken = self.tx.add(HELD_BY_OVERTAKERS, scope=scope, tier=head.tier, turn=head.turn)
+                overtaken = self.tx.add(HELD_BY_OVERTAKERS, scope=scope, tier=head.tier, turn=head.turn, head=head.id)
                 if account.held - int(overtaken.rows[0][0]) + needs[scope] > slots:
                     return {}
         if last.until is None:
@@ -256,8 +263,8 @@ class Choice:
             if block.scope in shared and (lane := lanes.for_line(head.line, shared)):
                 moves[lane].append(head.line)
             else:
-                # No release will tell when slots are no longer being saved.
-                until = now + 1 if block.reason is Reason.SAVED else block.until
+                # No release will tell when slots are no longer being saved, or that other hosts know the scope.
+                until = now + 1 if block.reason in (Reason.SAVED, Reason.UNDECLARED) else block.until
                 admit.park(self.tx, head.line, block.scope, until, now)
         for lane, names in moves.items():
             self.tx.add(admit.CHANGE_LANE, lane=lanes.open(lane), names=names)

@@ -93,6 +93,7 @@ class Claim:
             }
             started = grant.start(tx, grant.START_IN_STREAK, last.line, self._offer, **like)
             release.free_slots(tx, last)
+            tx.add(admit.UNPARK, scopes=list(last.scopes))
         self.recorded, self.grant, self._offer = bool(recorded.count), self._offer.taken(started.rows), None
         self.again, self.unpark = not self.grant, last.scopes
 
@@ -111,7 +112,7 @@ class Claim:
                 ledger.load(lines.scopes_of(names[0]))
             if arrived or self.sweeps:
                 heads = tx.add(choose.FIRST_HEADS).rows
-            choice = Choice(tx, ledger, self.taker, self.takes)
+            choice = Choice(tx, ledger, self.taker, takes=self.takes, thorough=self.sweeps or self.answers)
             choice.start_from(heads)
 
             started, plain = None, False
@@ -138,7 +139,7 @@ class Claim:
             self.recorded |= bool(
                 tx.add(release.SUCCEEDED, id=ending.grant.id, generation=ending.grant.generation).rows
             )
-        self.grant = offer.landed(tx)
+        self.grant = offer.landed(tx, self.caller)
         self.again |= bool(self.grant)
         return bool(self.grant)
 
@@ -193,7 +194,7 @@ def hand_off(ending: Ending, taker: Taker | None = None, *, takes: bool = False)
         logger.exception("Could not hand the slots on, so the result is being committed alone.")
         if claim.ending:
             claim.recorded |= db.retrying(_release_alone, patience=2 * conf.settings().lease_ttl)(ending)
-        claim.ending, claim.again = None, True
+        claim.ending, claim.again, claim.unpark = None, True, held.scopes
         with suppress(Exception):
             claim.run()  # the database may be back, with a grant to this claim whose commit was in doubt
     if claim.recorded and held.token and ending.outcome == "crashed":

@@ -79,7 +79,7 @@ GO_TO_BACK = Statement(f"""
     streak = :streak * {_TOKEN} WHERE name = :line AND {_STARTED}
 """)
 GRANTED = Statement(f"""
-    {_GRANT} state = 'running' AND holder = COALESCE(:holder, holder) AND token BETWEEN :least AND :most
+    {_GRANT} state = 'running' AND (holder = :holder OR id = :caller) AND token BETWEEN :least AND :most
 """)
 
 
@@ -98,9 +98,9 @@ class Offer(NamedTuple):
         values: list[Any] = [*rows[0], *self[3:]] if rows else []
         return Grant(*values) if values else None
 
-    def landed(self, tx: Transaction) -> Grant | None:
+    def landed(self, tx: Transaction, caller: int | None) -> Grant | None:
         """The lease, if a commit that seemed to fail had landed. It is ours, and nobody else will run it."""
-        return self.taken(tx.add(GRANTED, holder=self.holder, least=self.least, most=self.most).rows)
+        return self.taken(tx.add(GRANTED, holder=self.holder, caller=caller, least=self.least, most=self.most).rows)
 
 
 def start(tx: Transaction, which: Statement, line: str, offer: Offer, *, own: bool = True, **params: Any) -> Reply:

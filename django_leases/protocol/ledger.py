@@ -29,6 +29,10 @@ CHARGE = Statement("""
     UPDATE {charge} SET amount = {greatest}(amount + :amount, 0), expires_at = {greatest}(expires_at, :expires_at)
     WHERE scope = :scope AND bucket = :bucket
 """)
+PROLONG = Statement("""
+    UPDATE {charge} SET expires_at = {greatest}(expires_at, :until)
+    WHERE scope = :scope AND bucket = :bucket AND expires_at > :now
+""")
 
 
 class Reason(StrEnum):
@@ -55,6 +59,7 @@ class Charged(NamedTuple):
     rate: Rate
     bucket: int
     amount: int
+    excess: tuple[tuple[int, int], ...] = ()  # what settling has added since: buckets and amounts
 
 
 @dataclass(slots=True)

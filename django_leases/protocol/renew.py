@@ -7,6 +7,7 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from django_leases import db
+from django_leases.db import Transaction
 from django_leases.db.session import Session
 from django_leases.models import Action, State, Stop
 from django_leases.protocol import claim, ledger
@@ -85,28 +86,43 @@ def find(action_id: int) -> Grant | None:
 
 
 @db.retrying
-def start_late(grant: Grant) -> None:
-    """Keeps a grant in its rates' windows for longer, because its body is starting later than it should."""
-    for scope, (rate, bucket, _) in grant.charged.items():
-        expires_at = db.now() + rate.window + rate.margin
-        db.execute(ledger.CHARGE, scope=scope, bucket=bucket, amount=0, expires_at=expires_at)
+def start_late(grant: Grant) -> bool:
+    """Counts a grant in its rates' windows from now on. False if it has left one, and others have used the room."""
+    if not grant.charged:
+        return True
+    with Transaction() as tx:
+        entered, accounts = tx.add(claim.ENTER), ledger.Ledger(tx)
+        accounts.load(grant.charged)
+        now = accounts.now = entered.rows[0][1]
+        for scope, (rate, bucket, amount, _) in grant.charged.items():
+            if tx.add(ledger.PROLONG, scope=scope, bucket=bucket, now=now, until=now + rate.window + rate.margin).count:
+                continue
+            if accounts[scope].used + amount > rate.units:
+                return False
+            grant.charged[scope] = ledger.charge(tx, scope, rate, amount, now)
+    return True
 
 
 def settle(grant: Grant, scope: str, used: int) -> None:
     """Corrects a charge. A refund goes back to the moment of the grant; an excess counts from now."""
-    rate, bucket, amount = grant.charged[scope]
+    charged = grant.charged[scope]
+    parts = [(charged.bucket, charged.amount), *charged.excess]
+    excess = used - sum(amount for _, amount in parts)
 
-    def correct() -> None:
-        now, session = db.now(), Session()
-        if used > amount:
-            ledger.charge(session, scope, rate, used - amount, now)
-        else:
-            session.add(ledger.CHARGE, scope=scope, bucket=bucket, amount=used - amount, expires_at=0.0)
+    def correct() -> list[tuple[int, int]]:
+        now, session, kept, left = db.now(), Session(), [], used
+        for bucket, amount in parts:
+            kept.append((bucket, share := min(amount, left)))
+            left -= share
+            session.add(ledger.CHARGE, scope=scope, bucket=bucket, amount=share - amount, expires_at=0.0)
+        if excess > 0:
+            kept.append((ledger.charge(session, scope, charged.rate, excess, now).bucket, excess))
         session.send()
+        return kept
 
-    db.retrying(correct, repeatable=False)()
-    grant.charged[scope] = Charged(rate, bucket, used)
-    if used < amount:
+    first, *rest = db.retrying(correct, repeatable=False)()
+    grant.charged[scope] = Charged(charged.rate, *first, tuple(rest))
+    if excess < 0:
         claim.wake_after_commit([scope])
 
 
@@ -120,7 +136,7 @@ def settle_stored(action_id: int, token: int, scope: str, used: int) -> bool:
             return False
         if charged := grant.charged.get(scope):
             settled = json.loads(stored or "{}")
-            grant.charged[scope] = charged._replace(amount=settled.get(scope, charged.amount))
+            grant.charged[scope] = Charged(charged.rate, *settled.get(scope, charged[1:]))
             settle(grant, scope, used)
-            row.update(result=json.dumps(settled | {scope: used}))
+            row.update(result=json.dumps(settled | {scope: grant.charged[scope][1:]}))
     return True
