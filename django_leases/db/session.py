@@ -64,6 +64,15 @@ class Session:
         self._unsent.append((*statement.build(self.dialect, self.skewed), params, reply))
         return reply
 
+    def look_after_commit(self, statement: Statement, /, **params: Any) -> Reply | None:
+        """Commits what has been added and then reads, in one round trip. None, and no change, where that cannot be."""
+        if self.nested or not dialects.takes_batches(self.connection):
+            return None
+        # The look must not time out: its error would hide the commit.
+        patiently = "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0"
+        self._unsent = [*_plain("BEGIN"), *self._unsent, *_plain(f"COMMIT; {patiently}")]
+        return self.add(statement, **params)
+
     def send(self) -> None:
         if not self._unsent:
             return
@@ -82,12 +91,27 @@ class Session:
     def _send_together(self, unsent: list[Any]) -> None:
         cursor = self.connection.cursor()  # left open for the replies: it holds nothing on the server
         statements = [(built, params) for built, _, params, _ in unsent]
-        with self.connection.wrap_database_errors:
-            # Not prepared in the caller's transaction: a statement that had been deallocated would break it.
-            Batcher.of(self.connection).send(cursor, statements, prepare=not self.nested)
+        try:
+            with self.connection.wrap_database_errors:
+                # Not prepared in the caller's transaction: a statement that had been deallocated would break it.
+                Batcher.of(self.connection).send(cursor, statements, prepare=not self.nested)
+        except Error:
+            if not self.nested and dialects.has_raw_transaction(self.connection):
+                self._roll_back()
+            raise
         for index, (*_, reply) in enumerate(unsent):
             if reply:
                 reply._source = cursor.cursor, index
+
+    def _roll_back(self) -> None:
+        self._unsent.clear()
+        try:
+            with self.connection.cursor() as cursor:
+                for sql in filter(None, ["ROLLBACK", self.dialect.unguard]):
+                    cursor.execute(sql)
+        except Error:
+            with suppress(Error):
+                self.connection.close()
 
 
 class Transaction(Session):
@@ -123,16 +147,6 @@ class Transaction(Session):
                 self._exits.__exit__(type(error) if error else None, error, None)
             elif error is not None:
                 self._roll_back()
-
-    def _roll_back(self) -> None:
-        self._unsent.clear()
-        try:
-            with self.connection.cursor() as cursor:
-                for sql in filter(None, ["ROLLBACK", self.dialect.unguard]):
-                    cursor.execute(sql)
-        except Error:
-            with suppress(Error):
-                self.connection.close()
 
 
 def execute(statement: Statement, /, **params: Any) -> Reply:

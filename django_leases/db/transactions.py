@@ -74,7 +74,8 @@ def retrying[**P, R](transition: Callable[P, R], *, patience: float = 0, repeata
                 # SQLite calls a missing table an operational error.
                 if in_transaction(conn) or spent or str(error).startswith("no such"):
                     raise
-                if not repeatable and (conn.connection is None or not conn.is_usable()):
+                was_cancelled = getattr(error.__cause__, "sqlstate", "") == "57014"  # perhaps after its commit
+                if not repeatable and (was_cancelled or conn.connection is None or not conn.is_usable()):
                     raise
                 logger.debug("Retrying %s after: %s", transition, error)
                 with suppress(Error):

@@ -10,6 +10,7 @@ from django.db import OperationalError, transaction
 from django_leases import db, engine, lines
 from django_leases.calls import Call
 from django_leases.db import Statement, dialects
+from django_leases.db.session import Session
 from django_leases.exceptions import InvalidInput
 from django_leases.models import State
 from django_leases.protocol import bell
@@ -49,17 +50,28 @@ def check_amounts(call: Call, ledger: Ledger | None = None) -> Call:
     return call
 
 
-def insert(call: Call, *, routine: str = "", holder: str = "", ttl: float | None = None) -> tuple[int, float | None]:
+def insert(
+    call: Call, *, routine: str = "", holder: str = "", ttl: float | None = None, rings: bool = False
+) -> tuple[int, float | None]:
     """Returns the action's id, and when it was enqueued: None if its unique key led to another action."""
-    lock, due = unique_lock(call.func, call.unique_key), call.run_after or 0.0
-    if lock and dialects.locks_ignored_keys(db.connection()) and (rows := db.execute(UNFINISHED, locks=[lock]).rows):
+    lock, due, session = unique_lock(call.func, call.unique_key), call.run_after or 0.0, Session()
+    if (
+        lock
+        and dialects.locks_ignored_keys(session.connection)
+        and (rows := session.add(UNFINISHED, locks=[lock]).rows)
+    ):
         return rows[0][0], None
     params = dict(zip(Call._fields, call, strict=True), unique_lock=lock, due=due, routine=routine, holder=holder)
     # The action that has the key may finish between the two statements.
     for _ in range(5):
-        if rows := db.execute(INSERT, ttl=ttl, **params).rows:
-            return rows[0][0], rows[0][1]
-        if rows := db.execute(UNFINISHED, locks=[lock]).rows:
+        inserted = session.add(INSERT, ttl=ttl, **params)
+        place = {"queue": lines.queue_of(call.line), "line": call.line, "tier": call.tier}
+        unheard = session.look_after_commit(bell.IS_UNHEARD, **place) if rings else None
+        for action_id, now in inserted.rows:
+            if rings and due <= now and (unheard is None or unheard.count):
+                announce(call)
+            return action_id, now
+        if rows := session.add(UNFINISHED, locks=[lock]).rows:
             return rows[0][0], None
     raise OperationalError(f"The unique key {call.unique_key!r} is taken by an action that cannot be read.")
 
@@ -70,10 +82,7 @@ _inserts = {is_unique: db.retrying(insert, repeatable=is_unique) for is_unique i
 
 def enqueue(call: Call, routine: str = "") -> tuple[int, float | None]:
     """Inserts and rings. With `sync=True` a ring runs the action, so there the caller must `announce` it."""
-    action_id, now = _inserts[bool(call.unique_key)](check_amounts(call), routine=routine)
-    if now and (call.run_after or 0) <= now and not engine.is_sync():
-        announce(call)
-    return action_id, now
+    return _inserts[bool(call.unique_key)](check_amounts(call), routine=routine, rings=not engine.is_sync())
 
 
 def announce(call: Call) -> None:

@@ -1,6 +1,7 @@
 """Locks that a caller's open transaction holds."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
@@ -11,23 +12,24 @@ from django_leases.models import Action
 from django_leases.protocol import arrive, control
 from django_leases.protocol.claim import Claim
 from django_leases.protocol.release import Ending
+from tests.harness import stays, wait_until
 from tests.protocol.steps import ME, elsewhere, open_transaction, put, take
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.mark.postgresql
-def test_a_failed_look_at_the_bell_neither_repeats_nor_fails_the_enqueue():
-    connection.cursor().execute("SET lock_timeout = '20ms'")
-    try:
+def test_a_look_at_the_bell_that_must_wait_neither_repeats_nor_fails_the_enqueue():
+    def enqueue():
+        connection.cursor().execute("SET lock_timeout = '1ms'")
+        return put("site")
+
+    with ThreadPoolExecutor(1) as thread:
         with open_transaction(lambda: connection.cursor().execute("LOCK django_leases_line")):  # as VACUUM FULL does
-            # Stands for a lock_timeout in OPTIONS, which a new connection has too.
-            connection.settings_dict["OPTIONS"]["options"] = "-c lock_timeout=20"
-            put("site")
-    finally:
-        connection.settings_dict["OPTIONS"].pop("options")
-        connection.close()
-    assert Action.objects.count() == 1
+            enqueued = thread.submit(elsewhere, enqueue)
+            wait_until(Action.objects.exists)
+            assert stays(lambda: Action.objects.count() == 1, 0.2)
+        assert enqueued.result() == Action.objects.get().pk
 
 
 @pytest.mark.server
