@@ -55,7 +55,12 @@ def parse():
     add("--break-fence", action="store_true", help="let late holders write their results, which the judge must see")
     add("--keep", action="store_true", help="keep the journal and the logs even if all is well")
     add("--short", action="store_true", help="a small run that must pass, then one with the fence broken that must not")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.has = ["server"] * (options.database != "sqlite") + ["redis"] * (options.broker == "redis")
+    for kind in options.only:
+        if (need := DECK[kind][1]) not in [None, *options.has]:
+            parser.error(f"{kind!r} needs {'--broker redis' if need == 'redis' else 'a database server'}")
+    return options
 
 
 def set_up(options, directory, database, redis):

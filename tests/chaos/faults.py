@@ -46,8 +46,6 @@ DECK = {
 def deal(dice, number, has, only=()):
     """The kinds of a run's faults. Every kind comes once before any comes again."""
     counts = {kind: count for kind, (count, need) in DECK.items() if need in {None, *has} and kind in (only or DECK)}
-    if not counts:
-        raise ValueError("None of these faults can be made with this database and broker.")
     kinds = []
     while len(kinds) < number:
         for layer in range(max(counts.values())):

@@ -77,12 +77,11 @@ def watch_the_machine(journal, done):
 def strike(stage, options):
     """Each fault releases a share of the actions, and waits for the earlier shares, so that the two end together."""
     dice = random.Random(f"{options.seed} faults")
-    has = [need for need, server in [("server", stage.database), ("redis", stage.redis)] if server]
     lanes, strikes = threading.Semaphore(LANES), []
     stage.journal.open("rounds/0")
     faults.look_for(lambda: stage.runs("a"), STUCK)
     with ThreadPoolExecutor(LANES) as pool:
-        for number, kind in enumerate(faults.deal(dice, options.faults, has, options.only)):
+        for number, kind in enumerate(faults.deal(dice, options.faults, options.has, options.only)):
             lanes.acquire()
             stage.journal.open(f"rounds/{number}")
             time.sleep(dice.uniform(0.1, 0.5))
