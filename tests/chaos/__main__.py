@@ -136,7 +136,7 @@ def run_short(options):
     if subprocess.call([*command, "--actions=2000", "--faults=20"]):
         return 1
     print("\nAgain, with the fence broken.", flush=True)
-    broken = ["--actions=500", "--faults=6", "--only=freeze cluster", "--break-fence"]
+    broken = ["--actions=1000", "--faults=10", "--only=freeze cluster", "--break-fence"]
     output = subprocess.run([*command, *broken], stdout=subprocess.PIPE, text=True).stdout
     print(output, end="")
     if not any(f"  {kind}: " in output for kind in UNFENCED):
