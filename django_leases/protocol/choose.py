@@ -37,7 +37,8 @@ NEXT_HEADS = Statement(f"""
 """)
 WAITING = Statement("""
     SELECT COUNT(*) FROM (
-        SELECT 1 AS one FROM {action} WHERE state = 'waiting' AND line = :line ORDER BY tier, id LIMIT :most
+        SELECT 1 AS one FROM {action} WHERE state = 'waiting' AND line = :line AND (tier, id) >= (:tier, :head)
+        ORDER BY tier, id LIMIT :most
     ) waiting
 """)
 HELD_BY_OVERTAKERS = Statement("""
@@ -161,7 +162,9 @@ class Choice:
         queue = lines.queue_of(head.line)
         most = min(room, engine.workers(queue) - self.wanted[queue])
         if most > 1 and head.next_id:
-            self.wanted[queue] += self.tx.add(WAITING, line=head.line, most=most).rows[0][0]
+            self.wanted[queue] += self.tx.add(WAITING, line=head.line, tier=head.tier, head=head.id, most=most).rows[0][
+                0
+            ]
         elif most > 0:
             self.wanted[queue] += 1
         if self.wanted[queue] >= engine.workers(queue):

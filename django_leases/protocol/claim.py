@@ -59,7 +59,7 @@ class Claim:
                     raise
                 # Its grant may have landed. To give up would leave that lease to expire.
                 db.retrying(self._pass, patience=conf.settings().lease_ttl)()
-            self.ending, self.answers = None, False
+            self.ending, self.answers, self.unpark = None, False, ()
             if self.grant or not self.again:
                 break
         return self
@@ -74,28 +74,22 @@ class Claim:
         asked_at, ending = time.monotonic(), self.ending
         if ending and ending.grant.streak and ending.state is State.SUCCEEDED and self.takes and not self._offer:
             self._repeat(ending, asked_at)
-        else:
+        if not self.grant:
             self._choose(ending, asked_at)
-            self.unpark = ()
 
     def _repeat(self, ending: Ending, asked_at: float) -> None:
-        """In a streak the choice is known, so the whole hand-off is one round trip. If it has ended, this releases."""
+        """In a streak the choice is known, so a hand-off is one round trip. If it has ended, this changes nothing."""
         last = ending.grant
-        self._offer = Offer(last.holder, last.token + 1, 2**63 - 1, last.needs, {}, asked_at, streak=True)
+        offer = self._offer = Offer(last.holder, last.token + 1, 2**63 - 1, last.needs, {}, asked_at, streak=True)
         with Transaction() as tx:
-            recorded = release.record(tx, ending)
             tx.add(ENTER)
-            like: dict[str, Any] = {
-                "func": last.func,
-                "scope": next(iter(last.needs), ""),
-                "token": last.token,
-                "now": None,
-            }
-            started = grant.start(tx, grant.START_IN_STREAK, last.line, self._offer, **like)
-            release.free_slots(tx, last)
-            tx.add(admit.UNPARK, scopes=list(last.scopes))
-        self.recorded, self.grant, self._offer = bool(recorded.count), self._offer.taken(started.rows), None
-        self.again, self.unpark = not self.grant, last.scopes
+            started = grant.start(
+                tx, grant.START_IN_STREAK, last.line, offer, func=last.func, id=last.id, token=last.token, now=None
+            )
+            release.record(tx, ending, release.FINISH_IN_STREAK)
+            release.free_slots(tx, last, release.FREE_IN_STREAK)
+        self.grant, self._offer = offer.taken(started.rows), None
+        self.recorded = bool(self.grant)
 
     def _choose(self, ending: Ending | None, asked_at: float) -> None:
         with Transaction() as tx:
@@ -103,7 +97,9 @@ class Claim:
             ledger, token, arrived, heads = self._enter(tx)
             self.recorded |= bool(recorded and recorded.count)
             self.again = len(arrived) == admit.BATCH
-            if self._offer and self._recover(tx, self._offer):
+            if self._offer and (landed := self._offer.landed(tx, self.caller)):
+                self.recorded |= self._offer.least < self._offer.most  # a streak records whenever it grants
+                self.grant, self.again = landed, True
                 return
             if self.sweeps:
                 self.again |= admit.wake_due(tx)
@@ -133,16 +129,6 @@ class Claim:
             self.grant = self._offer.taken(started.rows)
         self.again |= bool(winner and not self.grant)  # it went to a caller of lease(), who will see that
 
-    def _recover(self, tx: Transaction, offer: Offer) -> bool:
-        """Finds out what a commit did whose answer was lost. True if it made the grant."""
-        if ending := self.ending:
-            self.recorded |= bool(
-                tx.add(release.SUCCEEDED, id=ending.grant.id, generation=ending.grant.generation).rows
-            )
-        self.grant = offer.landed(tx, self.caller)
-        self.again |= bool(self.grant)
-        return bool(self.grant)
-
     def _enter(self, tx: Transaction) -> tuple[Ledger, int, list[tuple[int, str]], Sequence[Any]]:
         """Takes the turnstile, frees the slots, and reads what the choice will need: one round trip."""
         ending = self.ending
@@ -156,7 +142,7 @@ class Claim:
             tx.add(admit.UNPARK_ALL)
         elif freed:
             tx.add(admit.UNPARK, scopes=freed)
-        arrived = admit.arrivals(tx, recent=bool(ending or (self.takes and freed)))
+        arrived = admit.arrivals(tx, recent=ending is not None)
         heads = tx.add(choose.FIRST_HEADS)
         ledger = Ledger(tx)
         ledger.load(freed)

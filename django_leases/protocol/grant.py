@@ -63,11 +63,12 @@ START_IN_STREAK = Statement(
             AND streak = (SELECT previous FROM {{turnstile}} WHERE id = 1)
         ) AND {{its_state}} = 'waiting' AND NULLIF(line, '') = :line AND func = :func AND amounts = ''
         AND (SELECT MIN(admit_at) FROM {{action}} WHERE admit_at > {{now}} - {RECENT} AND admit_at <= {{now}}) IS NULL
-        AND (:scope = '' OR EXISTS (SELECT 1 FROM {{leaseslot}} WHERE scope = :scope AND token = :token))
+        AND (SELECT token FROM {{action}} WHERE id = :id {{skip_locked}}) = :token
         {{skip_locked}}
     )""",
     returning=_GRANT,
 )
+IF_STREAK_WENT_ON = f"AND (SELECT streak FROM {{line}} WHERE name = :line) = {_TOKEN}"
 _STARTED = f"(SELECT token FROM {{action}} WHERE id = l.head) = {_TOKEN}"
 TAKE_SLOTS = Statement(f"""
     INSERT INTO {{leaseslot}} (scope, amount, token, action_id, tier, turn)

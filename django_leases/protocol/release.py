@@ -9,7 +9,7 @@ from django_leases import values
 from django_leases.db import Reply, Statement, Transaction
 from django_leases.exceptions import WorkerLost
 from django_leases.models import State, attempts_in
-from django_leases.protocol.grant import Grant
+from django_leases.protocol.grant import IF_STREAK_WENT_ON, Grant
 
 # How many failed attempts, and how many deferrals, an action's history keeps.
 HISTORY = 25
@@ -29,11 +29,9 @@ CANCEL_IF_ASKED = Statement("""
     UPDATE {action} SET state = 'cancelled', since = {now}, admit_at = NULL, unique_lock = NULL,
     note = 'Cancelled while it ran.' WHERE id = :id AND {its_state} = 'deferred' AND stop = 'cancel'
 """)
-SUCCEEDED = Statement(
-    "SELECT 1 FROM {action} WHERE id = :id AND {its_state} = 'succeeded' AND generation = :generation"
-)
 LEAVE = Statement("DELETE FROM {action} WHERE id = :id AND func = '' AND generation = :generation")
 FREE_SLOTS = Statement("DELETE FROM {leaseslot} WHERE scope IN :scopes AND token = :token")
+FINISH_IN_STREAK, FREE_IN_STREAK = (Statement(f"{plain.sql} {IF_STREAK_WENT_ON}") for plain in (FINISH, FREE_SLOTS))
 ADD_SCOPE = Statement("INSERT {or_ignore} INTO {scope} (name) VALUES (:name) {on_conflict}")
 COOL_DOWN = Statement("""
     UPDATE {scope} SET cooldown_until = {greatest}(cooldown_until, {now} + :delay, :until) WHERE name = :name
@@ -90,14 +88,15 @@ def _remember(history: str, attempt: dict[str, Any]) -> str:
     return json.dumps(attempts)
 
 
-def record(tx: Transaction, ending: Ending) -> Reply:
+def record(tx: Transaction, ending: Ending, finish: Statement = FINISH) -> Reply:
     """Writes the ending. The reply's count is 0 if the lease had been lost."""
     grant = ending.grant
     if not grant.func:
         return tx.add(LEAVE, id=grant.id, generation=grant.generation)
     recorded = tx.add(
-        DEFER if ending.state is State.DEFERRED else FINISH,
+        DEFER if ending.state is State.DEFERRED else finish,
         id=grant.id,
+        line=grant.line,
         generation=grant.generation,
         state=ending.state.value,
         result=ending.result,
@@ -118,5 +117,5 @@ def record(tx: Transaction, ending: Ending) -> Reply:
     return recorded
 
 
-def free_slots(tx: Transaction, grant: Grant) -> None:
-    tx.add(FREE_SLOTS, scopes=list(grant.scopes), token=grant.token)
+def free_slots(tx: Transaction, grant: Grant, free: Statement = FREE_SLOTS) -> None:
+    tx.add(free, scopes=list(grant.scopes), token=grant.token, line=grant.line)

@@ -11,7 +11,7 @@ from tests import settings
 from .recording import Violation, now
 from .systems.cluster import PROJECT
 from .systems.leases import Leases
-from .trial import database_url, query
+from .trial import vacuum
 
 SITE = {name: getattr(settings, name) for name in ["MIDDLEWARE", "TEMPLATES", "ROOT_URLCONF", "STATIC_URL"]}
 SITE |= {"INSTALLED_APPS": [*settings.INSTALLED_APPS[:-1], PROJECT], "ALLOWED_HOSTS": ["testserver"]}
@@ -45,8 +45,7 @@ def pages(actions, scopes):
     scoped.enqueue_many({"number": n, "seconds": 0, "scopes": ["site", f"tenant:{n % scopes}"]} for n in range(actions))
     Scope.objects.bulk_create((Scope(name=f"tenant:{n}") for n in range(scopes)), batch_size=5000)
     Claim(sweeps=True).run(passes=actions)  # lets them into their lines, as a keeper would
-    if database_url().startswith("postgres"):
-        query("VACUUM ANALYZE")  # as autovacuum would, within a minute
+    vacuum()
     client = Client()
     client.force_login(User.objects.create_superuser("admin"))
 

@@ -48,6 +48,12 @@ def analyze():
         query("ANALYZE")
 
 
+def vacuum():
+    """As autovacuum would, after set-up has changed most of a table."""
+    if database_url().startswith("postgres"):
+        query("VACUUM ANALYZE")
+
+
 def _connect(url):
     if url.startswith("postgres"):
         return psycopg.connect(url, autocommit=True)

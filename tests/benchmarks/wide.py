@@ -16,7 +16,7 @@ from .measures import jobs, work_off
 from .pages import pages
 from .recording import Record, folder, now, wait_for_runs
 from .systems.leases import Leases, StockLeases
-from .trial import analyze, query, trial
+from .trial import analyze, query, trial, vacuum
 from .workers import workers
 
 LIMITS = {"LIMITS": {"site": 3, "provider:*": 3, "tenant:*": 1, "rate": "200/s"}}
@@ -47,6 +47,7 @@ def one_line(waiters, finished=0):
 
         system.enqueue_many(jobs(range(finished)))
         Action.objects.update(state="succeeded", admit_at=None)
+        vacuum()
     return hand_offs(system, (["site"] for _ in range(waiters)), min(waiters, 30_000))
 
 

@@ -68,9 +68,7 @@ def test_a_slot_that_a_broken_streak_frees_goes_to_the_parked_line(monkeypatch):
     urgent = put("tenant:a", "site", priority=9)
     assert take() is None
     assert Line.objects.get(head=urgent).parked_on == "tenant:a"
-    assert not Claim(ME, True, Ending.succeeded(held)).run(passes=1).grant  # _repeat only releases
-    put("tenant:a")
-    assert take(OTHER).id == urgent  # it was queueing at the turnstile
+    assert hand_off(held).id == urgent
 
 
 def test_a_release_that_is_committed_alone_wakes_a_line_that_was_being_parked(monkeypatch):
