@@ -115,9 +115,7 @@ def is_not_about_doorbells(record: logging.LogRecord) -> bool:
 
 
 def is_due_for_recycling(actions: int) -> bool:
-    from django_q.worker import rss_check
-
-    return bool(0 < (Conf.RECYCLE or 0) <= actions or rss_check())
+    return bool(0 < (Conf.RECYCLE or 0) <= actions or (Conf.MAX_RSS and import_string("django_q.worker.rss_check")()))
 
 
 def recycle() -> None:

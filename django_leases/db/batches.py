@@ -30,6 +30,8 @@ class Batcher:
         quote = cursor.db.Database.adapt.Transformer(raw).as_literal
 
         def literal(value: Any) -> str:
+            if type(value) is int:
+                return str(value)
             if type(value) is list:
                 return f"ARRAY[{','.join(map(literal, value))}]" if value else "'{}'"
             return "NULL" if value is None else str(quote(value).decode())

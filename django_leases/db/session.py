@@ -64,11 +64,11 @@ class Session:
         self._unsent.append((*statement.build(self.dialect, self.skewed), params, reply))
         return reply
 
-    def look_after_commit(self, statement: Statement, /, **params: Any) -> Reply | None:
-        """Commits what has been added and then reads, in one round trip. None, and no change, where that cannot be."""
+    def after_commit(self, statement: Statement, /, **params: Any) -> Reply | None:
+        """Commits, and then runs this, in one round trip. Where that cannot be, it does nothing."""
         if self.nested or not dialects.takes_batches(self.connection):
             return None
-        # The look must not time out: its error would hide the commit.
+        # It must not time out: its error would hide the commit.
         patiently = "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0"
         self._unsent = [*_plain("BEGIN"), *self._unsent, *_plain(f"COMMIT; {patiently}")]
         return self.add(statement, **params)

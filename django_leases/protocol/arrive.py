@@ -62,13 +62,15 @@ def insert(
     ):
         return rows[0][0], None
     params = dict(zip(Call._fields, call, strict=True), unique_lock=lock, due=due, routine=routine, holder=holder)
+    place = {"queue": (queue := lines.queue_of(call.line)), "line": call.line, "tier": call.tier}
     # The action that has the key may finish between the two statements.
     for _ in range(5):
         inserted = session.add(INSERT, ttl=ttl, **params)
-        place = {"queue": lines.queue_of(call.line), "line": call.line, "tier": call.tier}
-        unheard = session.look_after_commit(bell.IS_UNHEARD, **place) if rings else None
+        rung = session.after_commit(bell.RING_FOR_ARRIVAL, **place) if rings and not due else None
+        if rung and rung.count:
+            bell.after_commit(partial(engine.send_doorbells, queue, 1))
         for action_id, now in inserted.rows:
-            if rings and due <= now and (unheard is None or unheard.count):
+            if rings and not rung and due <= now:
                 announce(call)
             return action_id, now
         if rows := session.add(UNFINISHED, locks=[lock]).rows:

@@ -24,8 +24,8 @@ _HEADS = f"""
     SELECT l.tier, l.turn, l.opener, l.head, l.name, (SELECT name FROM {{lane}} WHERE id = l.lane),
     (SELECT func {_ITS}), (SELECT amounts {_ITS}), (SELECT generation {_ITS} {{skip_locked}}),
     (SELECT n.id {admit.NEXT_IN_LINE}),
-    (SELECT b.opener FROM {{line}} b WHERE b.parked_on = '' AND b.lane = l.lane AND b.tier = l.tier
-        ORDER BY b.turn DESC, b.opener DESC LIMIT 1)
+    (SELECT b.opener FROM {{line}} b WHERE b.parked_on = '' AND b.lane = l.lane
+        ORDER BY b.tier DESC, b.turn DESC, b.opener DESC LIMIT 1)
 """
 FIRST_LINES = """{line} l WHERE l.name {among} SELECT (
     SELECT f.name FROM {line} f WHERE f.parked_on = '' AND f.lane = lane.id ORDER BY f.tier, f.turn, f.opener LIMIT 1
@@ -59,7 +59,7 @@ class Head(NamedTuple):
     amounts: str
     generation: int | None  # None if someone else has its row locked
     next_id: int | None
-    last_opener: int  # of the last line in its lane that has its priority
+    last_opener: int  # of the last line in its lane
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,7 +231,7 @@ class Choice:
         lane = head.lane
         if any(self.ledger[scope].room(self.ledger.now) < 1 for scope in lines.scopes_of(lane)):
             self._passed.add(lane)
-        if lane in self._passed or self._last.get(lane) is not head:
+        if lane in self._passed or self._last.get(lane) is not head or head.last_opener == head.opener:
             return
         size = next(self._pages, 0) if lane in self._paged else PAGES[0]
         self._paged.add(lane)

@@ -83,11 +83,8 @@ class Claim:
         offer = self._offer = Offer(last.holder, last.token + 1, 2**63 - 1, last.needs, {}, asked_at, streak=True)
         with Transaction() as tx:
             tx.add(ENTER)
-            started = grant.start(
-                tx, grant.START_IN_STREAK, last.line, offer, func=last.func, id=last.id, token=last.token, now=None
-            )
+            started = grant.start_in_streak(tx, last)
             release.record(tx, ending, release.FINISH_IN_STREAK)
-            release.free_slots(tx, last, release.FREE_IN_STREAK)
         self.grant, self._offer = offer.taken(started.rows), None
         self.recorded = bool(self.grant)
 
@@ -111,17 +108,18 @@ class Claim:
             choice = Choice(tx, ledger, self.taker, takes=self.takes, thorough=self.sweeps or self.answers)
             choice.start_from(heads)
 
-            started, plain = None, False
+            started, line_goes_on = None, False
             if winner := choice.winner():
                 head, needs = winner
                 started = self._grant(tx, choice, head, needs, token, asked_at)
-                # The same slots have passed on, and nothing else has changed: there is no more to look for.
-                plain = bool(ending and ending.grant.needs == needs and head.next_id and not arrived)
-                if not plain or not head.func:
+                line_goes_on = bool(ending and head.next_id)
+                # If the same slots have passed on and nothing else has changed, there is no more to look for.
+                if not (line_goes_on and ending and ending.grant.needs == needs and head.func) or arrived:
                     choice.count_the_rest(head, needs)
             choice.tidy()
             tx.commit()
-            late = None if plain else tx.add(admit.ANY_ARRIVAL, within=60.0)
+            # An arrival that saw its line, or an unanswered doorbell, has not rung.
+            late = None if line_goes_on else tx.add(admit.ANY_ARRIVAL, within=60.0)
 
         self.wanted, self.again = choice.wanted, self.again or choice.again or bool(late and late.rows)
         self.wake_in = choice.wake_at and choice.wake_at - ledger.now
@@ -161,9 +159,7 @@ class Claim:
         # MySQL cannot return a row whose id it was not told.
         streak = bool(head.next_id and tx.dialect.returning and not charged and not self.again)
         offer = Offer(holder, token, token, needs, charged, asked_at, streak and choice.would_repeat(head))
-        started = grant.start(
-            tx, grant.START, head.line, offer, own=own, id=head.id, generation=head.generation, now=choice.ledger.now
-        )
+        started = grant.start(tx, head, offer, choice.ledger.now, own=own)
         if not head.next_id:
             admit.find_heads(tx, [head.line])
         if own:

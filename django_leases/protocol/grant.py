@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from django_leases import conf, lines
 from django_leases.db import Reply, Statement, Transaction
 from django_leases.protocol.admit import NEXT_IN_LINE, RECENT
+from django_leases.protocol.choose import Head
 from django_leases.protocol.ledger import Charged
 
 
@@ -68,17 +69,22 @@ START_IN_STREAK = Statement(
     )""",
     returning=_GRANT,
 )
-IF_STREAK_WENT_ON = f"AND (SELECT streak FROM {{line}} WHERE name = :line) = {_TOKEN}"
-_STARTED = f"(SELECT token FROM {{action}} WHERE id = l.head) = {_TOKEN}"
-TAKE_SLOTS = Statement(f"""
-    INSERT INTO {{leaseslot}} (scope, amount, token, action_id, tier, turn)
-    SELECT :scope, :amount, {_TOKEN}, head, tier, turn FROM {{line}} l WHERE name = :line AND {_STARTED}
+TAKE_SLOTS = Statement("""
+    INSERT INTO {leaseslot} (scope, amount, token, action_id, tier, turn)
+    VALUES (:scope, :amount, :token, :id, :tier, :turn)
+""")
+_LINE = "FROM {line} WHERE name = :line"
+PASS_SLOTS = Statement(f"""
+    UPDATE {{leaseslot}} SET token = {_TOKEN}, (action_id, tier, turn) = (SELECT head, tier, turn {_LINE})
+    WHERE scope IN :scopes AND token = :token
+    AND (SELECT token FROM {{action}} WHERE id = (SELECT head {_LINE})) = {_TOKEN}
 """)
 # In a streak the line is at the back already. Its place stays, so PostgreSQL need not touch an index.
 GO_TO_BACK = Statement(f"""
     UPDATE {{line}} AS l SET head = COALESCE((SELECT n.id {NEXT_IN_LINE}), 0), turn = COALESCE(:turn, turn),
-    streak = :streak * {_TOKEN} WHERE name = :line AND {_STARTED}
+    streak = :streak * {_TOKEN} WHERE name = :line AND (SELECT token FROM {{action}} WHERE id = l.head) = {_TOKEN}
 """)
+IF_STREAK_WENT_ON = f"AND (SELECT streak {_LINE}) = {_TOKEN}"
 GRANTED = Statement(f"""
     {_GRANT} state = 'running' AND (holder = :holder OR id = :caller) AND token BETWEEN :least AND :most
 """)
@@ -104,11 +110,19 @@ class Offer(NamedTuple):
         return self.taken(tx.add(GRANTED, holder=self.holder, caller=caller, least=self.least, most=self.most).rows)
 
 
-def start(tx: Transaction, which: Statement, line: str, offer: Offer, *, own: bool = True, **params: Any) -> Reply:
-    """Returns the row that was started. If `which` starts none, the other statements change nothing."""
-    ttl = conf.settings().lease_ttl if own else None
-    started = tx.add(which, line=line, holder=offer.holder, ttl=ttl, **params)
+def start(tx: Transaction, head: Head, offer: Offer, now: float, *, own: bool) -> Reply:
+    ttl, token = conf.settings().lease_ttl if own else None, offer.least
+    started = tx.add(START, id=head.id, generation=head.generation, holder=offer.holder, ttl=ttl, now=now)
     for scope, amount in offer.needs.items():
-        tx.add(TAKE_SLOTS, line=line, scope=scope, amount=amount)
-    tx.add(GO_TO_BACK, line=line, turn=offer.least if which is START else None, streak=int(offer.streak))
+        tx.add(TAKE_SLOTS, scope=scope, amount=amount, token=token, id=head.id, tier=head.tier, turn=head.turn)
+    tx.add(GO_TO_BACK, line=head.line, turn=token, streak=int(offer.streak))
+    return started
+
+
+def start_in_streak(tx: Transaction, last: Grant) -> Reply:
+    """Starts the next in the line on the last one's slots. If the streak has ended, nothing changes."""
+    like = {"line": last.line, "func": last.func, "id": last.id, "token": last.token, "holder": last.holder}
+    started = tx.add(START_IN_STREAK, ttl=conf.settings().lease_ttl, now=None, **like)
+    tx.add(PASS_SLOTS, scopes=list(last.needs), **like)
+    tx.add(GO_TO_BACK, line=last.line, turn=None, streak=1)
     return started

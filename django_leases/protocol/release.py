@@ -21,6 +21,7 @@ _RECORD = """token = NULL, expires_at = NULL, note = :note, history = :history,
 FINISH = Statement(f"""
     UPDATE {{action}} SET state = :state, result = :result, since = {{now}}, unique_lock = NULL, {_RECORD} {_MINE}
 """)
+FINISH_IN_STREAK = Statement(f"{FINISH.sql} {IF_STREAK_WENT_ON}")
 DEFER = Statement(f"""
     UPDATE {{action}} SET state = 'deferred', generation = generation + 1,
     admit_at = {{greatest}}({{now}} + :delay, :until), {_RECORD} {_MINE}
@@ -31,7 +32,6 @@ CANCEL_IF_ASKED = Statement("""
 """)
 LEAVE = Statement("DELETE FROM {action} WHERE id = :id AND func = '' AND generation = :generation")
 FREE_SLOTS = Statement("DELETE FROM {leaseslot} WHERE scope IN :scopes AND token = :token")
-FINISH_IN_STREAK, FREE_IN_STREAK = (Statement(f"{plain.sql} {IF_STREAK_WENT_ON}") for plain in (FINISH, FREE_SLOTS))
 ADD_SCOPE = Statement("INSERT {or_ignore} INTO {scope} (name) VALUES (:name) {on_conflict}")
 COOL_DOWN = Statement("""
     UPDATE {scope} SET cooldown_until = {greatest}(cooldown_until, {now} + :delay, :until) WHERE name = :name
@@ -117,5 +117,5 @@ def record(tx: Transaction, ending: Ending, finish: Statement = FINISH) -> Reply
     return recorded
 
 
-def free_slots(tx: Transaction, grant: Grant, free: Statement = FREE_SLOTS) -> None:
-    tx.add(free, scopes=list(grant.scopes), token=grant.token, line=grant.line)
+def free_slots(tx: Transaction, grant: Grant) -> None:
+    tx.add(FREE_SLOTS, scopes=list(grant.scopes), token=grant.token)
