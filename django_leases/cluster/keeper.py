@@ -31,6 +31,8 @@ from django_leases.signals import logger
 
 # How often it asks the database what is new.
 PULSE = 0.7
+# What falls due within this long of a sweep waits for the next, so that dense ticks share one.
+GATHER = 0.05
 # A cluster is deaf when messages lie beside idle workers for this long.
 DEAF_AFTER = 3.0
 # A doorbell that has not been answered for this long is taken for lost.
@@ -183,12 +185,13 @@ class Keeper:
         if found.bell_age is None or (idle and found.bell_age > LOST_AFTER):
             bell.reset(self.queue)
         if not (found.has_work or found.has_expired):
-            return min(PULSE, found.next_in)
+            return min(PULSE, max(found.next_in, GATHER))
         done = Claim(self.taker, sweeps=True).run(passes=1)
         if idle and (wanted := done.wanted.pop(self.queue, 0)):
             self.sentinel.ring(min(idle, wanted))
         bell.ring(done.wanted)
-        return 0.002 if done.again else max(0.005, min(PULSE, found.next_in, done.wake_in or PULSE))
+        next_in = max(found.next_in, GATHER)
+        return 0.002 if done.again else max(0.005, min(PULSE, next_in, done.wake_in or PULSE))
 
     def _bury(self) -> None:
         """Ends the leases of dead workers at once, and looks again for a while: a claim may still be on its way."""

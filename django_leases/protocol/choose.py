@@ -100,7 +100,7 @@ class Choice:
         """Walks on until a head wins. After a win it walks to the end, to count the doorbells."""
         while self._heads:
             head = heappop(self._heads)
-            if head.lane in self._passed:
+            if head.lane in self._passed or (self.won and self._is_full(head.lane)):
                 continue
             needs = self._consider(head)
             if needs is not None:
@@ -226,10 +226,13 @@ class Choice:
         admit.set_aside(self.tx, head.line, head.id, note, self.ledger.now)
         self.again = True
 
+    def _is_full(self, lane: str) -> bool:
+        return any(self.ledger[scope].room(self.ledger.now) < 1 for scope in lines.scopes_of(lane))
+
     def _look_behind(self, head: Head) -> None:
         """Fetches more of the head's lane, unless one of the lane's scopes has no room for any of it."""
         lane = head.lane
-        if any(self.ledger[scope].room(self.ledger.now) < 1 for scope in lines.scopes_of(lane)):
+        if self._is_full(lane):
             self._passed.add(lane)
         if lane in self._passed or self._last.get(lane) is not head or head.last_opener == head.opener:
             return

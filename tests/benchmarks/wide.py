@@ -115,14 +115,13 @@ def routines(count, every=60):
     system = Leases(3)
     from django_leases import register_routine
 
-    start = now()
-    for n in range(count):
-        register_routine(f"sync:{n}", tasks().tick, every=every)
-    registered = now() - start
     with workers(system):
-        caught_up = now() + every / 2
-        time.sleep(every)
-    late = sorted(run.end - run.start for run in Record.read().runs if run.start > caught_up)
+        start = now()
+        for n in range(count):
+            register_routine(f"sync:{n}", tasks().tick, every=every)
+        registered = now() - start
+        time.sleep(every / 2)
+    late = sorted(run.end - run.start for run in Record.read().runs if run.start > start + registered)
     return (
         f"{registered / count * 1000:.1f} ms to register one; ticks start "
         f"{statistics.median(late) * 1000:.0f} ms late, at worst {late[-1] * 1000:.0f} ms"
@@ -178,6 +177,7 @@ CASES = {
     "memory, 100,000 waiters": (memory, 10**5),
     "memory, a million waiters": (memory, 10**6),
     "pages, a million actions and 100,000 scopes": (pages, 10**6, 10**5),
+    "pages, a million actions in ten lines": (pages, 10**6, 10),
 }
 
 
