@@ -38,6 +38,7 @@ POSTGRESQL = Dialect(
     words={
         "clock": "date_part('epoch', clock_timestamp())",
         "greatest": "GREATEST",
+        "for_update": "FOR UPDATE",
         "skip_locked": "FOR UPDATE SKIP LOCKED",
         "among": "= ANY(ARRAY(",
         "end_among": "))",
@@ -56,6 +57,7 @@ MYSQL = Dialect(
     words={
         "clock": "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6)",
         "greatest": "GREATEST",
+        "for_update": "FOR UPDATE",
         "skip_locked": "FOR UPDATE SKIP LOCKED",
         "no_timeout": "0",
         "among": "IN (SELECT * FROM (",
@@ -74,6 +76,7 @@ SQLITE = Dialect(
     words={
         "clock": "round((julianday('now') - 2440587.5) * 86400, 3)",
         "greatest": "max",
+        "for_update": "",
         "skip_locked": "",
         "among": "IN (",
         "end_among": ")",

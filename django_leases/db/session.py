@@ -167,7 +167,7 @@ def insert_many(model: str, columns: Sequence[str], rows: Sequence[Sequence[Any]
     words = dialects.of(conn).words if or_ignore else {"or_ignore": "", "on_conflict": ""}
     target = f"django_leases_{model} ({', '.join(columns)})"
     with conn.cursor() as cursor, conn.wrap_database_errors:
-        if dialects.has_psycopg3(conn) and not or_ignore:
+        if dialects.has_psycopg3(conn) and not or_ignore and len(rows) > 1:
             with cursor.copy(f"COPY {target} FROM STDIN") as copy:
                 for row in rows:
                     copy.write_row(row)

@@ -8,14 +8,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import batched
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import Error, transaction
 
 from django_leases import db, engine, lines, signals
 from django_leases.calls import Call
 from django_leases.db import Statement
-from django_leases.db.session import Session
+from django_leases.db.session import NOW, Session
 from django_leases.declare import registry
 from django_leases.declare.declaration import Declaration
 from django_leases.declare.defer import Defer
@@ -37,6 +37,8 @@ TIPS = Statement(f"{_TIPS} AND routine IN :names")
 BEGIN_CHAINS = Statement("UPDATE {action} SET chain = id WHERE id IN :ids")
 END_TIPS = Statement("UPDATE {action} SET tip = FALSE WHERE id IN :ids")
 _COLUMNS = [column.name for column in RoutineWatermark._meta.fields if not column.unique]
+_ROWS = f"SELECT id, name, {', '.join(_COLUMNS)} FROM {{routinewatermark}} WHERE name IN :names ORDER BY name"
+LOCK, LOCK_FREE = Statement(f"{_ROWS} {{for_update}}"), Statement(f"{_ROWS} {{skip_locked}}")
 SAVE = Statement(f"UPDATE {{routinewatermark}} SET {', '.join(f'{c} = :{c}' for c in _COLUMNS)} WHERE id = :id")
 TICK_COLUMNS = [*Call._fields, "routine", "chain", "tick_at", "tip", "state", "enqueued_at", "since", "admit_at"]
 RUNS_EARLIER = Statement("SELECT 1 FROM {action} WHERE state = 'running' AND routine = :name AND token < :token")
@@ -71,8 +73,12 @@ def _log_once(name: str, cause: str) -> None:
 
 
 def all_tips(names: Sequence[str] | None = None) -> dict[str, list[Tip]]:
+    return _by_routine(db.execute(ALL_TIPS if names is None else TIPS, tip=True, names=list(names or ())).rows)
+
+
+def _by_routine(rows: Sequence[Any]) -> dict[str, list[Tip]]:
     tips = defaultdict(list)
-    for name, *tip in db.execute(ALL_TIPS if names is None else TIPS, tip=True, names=list(names or ())).rows:
+    for name, *tip in rows:
         tips[name].append(Tip(*tip))
     return tips
 
@@ -211,10 +217,11 @@ def add_rows(names: Collection[str]) -> None:
 @contextmanager
 def locked(names: Sequence[str], *, skip_locked: bool = False) -> Iterator[list[Chain]]:
     with db.atomic():
-        rows = RoutineWatermark.with_retired.filter(name__in=names).order_by("name")
-        held = list(rows.select_for_update(skip_locked=skip_locked))
-        tips, now = all_tips(names), db.now()
-        yield [Chain(row, tips[row.name], now) for row in held]
+        session = Session()
+        held = session.add(LOCK_FREE if skip_locked else LOCK, names=list(names))
+        found, now = session.add(TIPS, tip=True, names=list(names)), session.add(NOW)
+        rows, tips = [RoutineWatermark(*row) for row in held.rows], _by_routine(found.rows)
+        yield [Chain(row, tips[row.name], now.rows[0][0]) for row in rows]
 
 
 def current_call(row: RoutineWatermark) -> Call:
