@@ -13,7 +13,7 @@ from django.utils.translation import ngettext
 from django_leases import values
 from django_leases.exceptions import InvalidInput
 from django_leases.models import Action, LeaseSlot, RoutineWatermark, Scope
-from django_leases.protocol import chains, control, registration, schedules
+from django_leases.protocol import chains, control, healing, registration, schedules
 from django_leases.protocol.ledger import Ledger
 from django_leases.status import why
 
@@ -149,7 +149,7 @@ def collapse(job: Job) -> str:
     return job.log_named(RoutineWatermark, job.target, _("Collapsed %(name)s, ending the chains at %(ids)s.") % facts)
 
 
-def _changes(report: chains.Report) -> list[str]:
+def _changes(report: healing.Report) -> list[str]:
     kinds = {
         _("Declared"): report.declared,
         _("Restored"): report.restored,

@@ -25,6 +25,7 @@ from django_leases.exceptions import ActionCancelled, ActionTimeout, Interrupted
 from django_leases.holding import HELD, Lease
 from django_leases.models import State
 from django_leases.protocol import chains, renew
+from django_leases.protocol.fence import fence
 from django_leases.protocol.grant import Grant
 from django_leases.protocol.release import Ending
 from django_leases.signals import logger
@@ -52,7 +53,7 @@ class Attempt:
     def run(self) -> Ending:
         grant = self.grant
         try:
-            if grant.routine and (obstacle := chains.fence(grant)):
+            if grant.routine and (obstacle := fence(grant)):
                 return ending_after(grant, obstacle, self._now())
             value = self._run_body()
             try:

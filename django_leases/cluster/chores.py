@@ -7,7 +7,7 @@ from functools import partial
 from django_leases import conf, db
 from django_leases.cluster.board import Board
 from django_leases.models import Cluster, Sample, Scope
-from django_leases.protocol import chains, claim, prune, registration
+from django_leases.protocol import claim, healing, prune, registration
 from django_leases.status import scopes
 
 SAMPLE = 15
@@ -19,7 +19,7 @@ class Chores:
         settings = conf.settings()
         # Each chore, and how often it is due. One that returns True has more to do at once.
         self.every: dict[Callable[[], object], float] = {
-            chains.heal: 5,
+            healing.heal: 5,
             partial(register, board): 30,
             sample: SAMPLE,
             prune.flag_stranded: min(60, max(1, settings.stranded_after / 2)),

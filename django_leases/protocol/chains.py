@@ -5,12 +5,11 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from itertools import batched
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
-from django.db import Error, transaction
+from django.db import transaction
 
 from django_leases import db, engine, lines, signals
 from django_leases.calls import Call
@@ -18,17 +17,11 @@ from django_leases.db import Statement
 from django_leases.db.session import NOW, Session
 from django_leases.declare import registry
 from django_leases.declare.declaration import Declaration
-from django_leases.declare.defer import Defer
-from django_leases.exceptions import ActionCancelled, InvalidInput
 from django_leases.models import FINISHED, Action, RoutineWatermark, State
 from django_leases.protocol import arrive, control
-from django_leases.protocol.grant import Grant
-from django_leases.signals import logger
 
 # How many routines one transaction locks.
 BATCH = 100
-# The longest that a run rests before it looks again whether its routine's other run has ended.
-MAX_OVERLAP_REST = 5
 
 # SQLite's partial index says 1, and it does not take TRUE for that.
 _TIPS = "SELECT routine, id, chain, state, tick_at, since FROM {action} WHERE tip = :tip"
@@ -41,7 +34,6 @@ _ROWS = f"SELECT id, name, {', '.join(_COLUMNS)} FROM {{routinewatermark}} WHERE
 LOCK, LOCK_FREE = Statement(f"{_ROWS} {{for_update}}"), Statement(f"{_ROWS} {{skip_locked}}")
 SAVE = Statement(f"UPDATE {{routinewatermark}} SET {', '.join(f'{c} = :{c}' for c in _COLUMNS)} WHERE id = :id")
 TICK_COLUMNS = [*Call._fields, "routine", "chain", "tick_at", "tip", "state", "enqueued_at", "since", "admit_at"]
-RUNS_EARLIER = Statement("SELECT 1 FROM {action} WHERE state = 'running' AND routine = :name AND token < :token")
 
 
 class Tip(NamedTuple):
@@ -50,26 +42,6 @@ class Tip(NamedTuple):
     state: str
     tick_at: float | None
     since: float
-
-
-@dataclass(slots=True)
-class Report:
-    """What was, or would be, done: routines by name, and for a collapse the ids that lose."""
-
-    declared: list[str] = field(default_factory=list)
-    restored: list[str] = field(default_factory=list)
-    collapsed: dict[str, list[int]] = field(default_factory=dict)
-    removed: list[str] = field(default_factory=list)
-    broken: dict[str, str] = field(default_factory=dict)
-
-    def add_broken(self, name: str, error: Exception) -> None:
-        self.broken[name] = str(error)
-        _log_once(name, str(error))
-
-
-@lru_cache(1024)
-def _log_once(name: str, cause: str) -> None:
-    logger.error("Routine %r cannot tick. %s", name, cause)
 
 
 def all_tips(names: Sequence[str] | None = None) -> dict[str, list[Tip]]:
@@ -250,103 +222,3 @@ def mend(name: str) -> None:
 def collapse(name: str) -> list[int]:
     with Chain.locked(name) as chain:
         return chain.collapse()
-
-
-def heal(report: Report | None = None, *, dry_run: bool = False) -> Report:
-    """Collapses duplicate chains and restores missing ones. If all is well, it costs two queries."""
-    report = report or Report()
-    active = dict(RoutineWatermark.objects.filter(paused=False).values_list("name", "watermark"))
-    tips = all_tips()
-    sound = {name for name, watermark in active.items() if _is_one_live_chain(tips[name], watermark)}
-    ailing = sorted({*active, *tips} - sound - {*report.declared, *report.removed})
-    for names in batched(ailing, BATCH, strict=False):
-        rows = RoutineWatermark.with_retired.in_bulk(names, field_name="name")
-        if dry_run:
-            for name in names:
-                _diagnose(Chain(rows.get(name) or RoutineWatermark(name=name, retired=True), tips[name], 0), report)
-            continue
-        done = _heal(names, unknown={*names} - rows.keys())
-        report.restored += done.restored
-        report.collapsed |= done.collapsed
-        report.broken |= done.broken
-    return report
-
-
-def _is_one_live_chain(tips: list[Tip], watermark: int) -> bool:
-    return len(tips) == 1 and tips[0].state not in FINISHED and survivor(tips, watermark) is not None
-
-
-@db.retrying
-def _heal(names: Sequence[str], unknown: Collection[str]) -> Report:
-    report = Report()
-    add_rows(unknown)
-    # A row that a slow request has locked is left for the next time, and holds up no other.
-    with locked(names, skip_locked=True) as found:
-        missing = [chain for chain in found if _diagnose(chain, report)]
-        for chain in found:
-            chain.collapse()
-        for chain in missing:
-            chain.advance()
-        start([chain for chain in missing if not chain.tips])
-    return report
-
-
-def _diagnose(chain: Chain, report: Report) -> bool:
-    """Reports what healing will do. True if the chain is missing and can be restored."""
-    name = chain.row.name
-    if chain.losers:
-        report.collapsed[name] = chain.losers
-    if not chain.is_missing:
-        return False
-    try:
-        Declaration.loads(chain.row.declaration)
-    except InvalidInput as error:
-        report.add_broken(name, error)
-        return False
-    report.restored.append(name)
-    return True
-
-
-def fence(grant: Grant) -> Exception | ActionCancelled | None:
-    """Decides whether a routine's action may run now, and returns what stops it, if anything."""
-    try:
-        return _fence(grant)
-    except Error:
-        logger.exception("Could not check action %d against its routine, so it will try again.", grant.id)
-        return Defer(1)
-
-
-@db.retrying
-def _fence(grant: Grant) -> Exception | ActionCancelled | None:
-    with Chain.locked(grant.routine) as chain:
-        row, tick_at = chain.row, None
-        if grant.chain is not None:
-            chain.collapse()
-            if note := _refusal(chain, grant):
-                return ActionCancelled(note)
-            tick_at = next((tip.tick_at for tip in chain.tips if tip.id == grant.id), None)
-        if row.retired:
-            return None
-        if not chain.declaration.overlap and db.execute(RUNS_EARLIER, name=row.name, token=grant.token).rows:
-            return Defer(min(0.25 * (grant.deferrals + 1), MAX_OVERLAP_REST))
-        if tick_at:
-            row.last_tick, row.last_action = tick_at, grant.id
-            save([chain])
-            if chain.declaration.overlap:
-                chain.advance()
-        return None
-
-
-def _refusal(chain: Chain, grant: Grant) -> str | None:
-    """Why a tick must not run, if it must not."""
-    row = chain.row
-    if not chain.is_active or (grant.chain or 0) < row.watermark:
-        return "Its chain has ended."
-    tip = chain.tips[0] if chain.tips and chain.tips[0].id == grant.id else None
-    if row.last_action == grant.id or (grant.history and not tip and chain.declaration.overlap):
-        return None  # a further attempt at a tick that has passed this fence
-    if not tip or tip.tick_at is None:
-        return "A newer chain of its routine goes on."
-    if tip.tick_at <= (row.last_tick or 0):
-        return "Another action has run this tick."
-    return "The tick was missed." if chain.declaration.skips(tip.tick_at, tip.since) else None

@@ -17,8 +17,9 @@ from django_leases.declare.declaration import Declaration
 from django_leases.declare.routines import Routine
 from django_leases.exceptions import InvalidInput, NotFound
 from django_leases.models import RoutineWatermark
-from django_leases.protocol import arrive, chains
-from django_leases.protocol.chains import Chain, Report
+from django_leases.protocol import arrive, chains, healing
+from django_leases.protocol.chains import Chain
+from django_leases.protocol.healing import Report
 
 
 def process_start(now: float | None = None) -> float:
@@ -51,7 +52,7 @@ def reconcile(*, dry_run: bool = False, since: float | None = None) -> Report:
             report.declared += _declare_in_code({name: texts[name] for name in names}, since)
         for names in batched(gone, chains.BATCH, strict=False):
             report.removed += _retire_from_code(names, since or 0)
-    return chains.heal(report, dry_run=dry_run)
+    return healing.heal(report, dry_run=dry_run)
 
 
 def _checked(routine: Routine) -> str:

@@ -14,7 +14,6 @@ from django_leases.protocol.callers import Caller
 from django_leases.protocol.choose import Choice
 from django_leases.protocol.claim import Claim
 from django_leases.protocol.ledger import Ledger
-from django_leases.protocol.release import Ending
 from tests.protocol.steps import ME, OTHER, elsewhere, hand_off, put, take
 from tests.protocol.support import jump
 

@@ -8,7 +8,7 @@ from django_leases import NotFound, db, register_routine, unregister_routine
 from django_leases.declare import registry
 from django_leases.models import Action, RoutineWatermark
 from django_leases.protocol import registration
-from django_leases.protocol.chains import Report
+from django_leases.protocol.healing import Report
 from django_leases.testing import drain
 from tests.protocol.support import jump, run, take
 from tests.routines.support import HOUR, HOURLY, ZERO, deploy, in_code, only_reads, pending, queries_of, row, sync

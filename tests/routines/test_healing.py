@@ -8,8 +8,8 @@ from django.db import connections
 
 from django_leases import InvalidInput, cancel, db, register_routine, signals
 from django_leases.models import Action, RoutineWatermark
-from django_leases.protocol import chains, registration
-from django_leases.protocol.chains import Report
+from django_leases.protocol import chains, healing, registration
+from django_leases.protocol.healing import Report
 from django_leases.status import routines
 from django_leases.testing import drain
 from tests.protocol.support import jump, run, take
@@ -50,7 +50,7 @@ def work():
         run(grant)
 
 
-@pytest.mark.parametrize("look", [register, chains.heal, registration.reconcile])
+@pytest.mark.parametrize("look", [register, healing.heal, registration.reconcile])
 @pytest.mark.parametrize("is_own_chain", [True, False])
 def test_a_collapse_cancels_exactly_the_lower_chain_and_the_newer_runs_unfenced(tick, look, is_own_chain):
     newer = copy(tick)
@@ -74,7 +74,7 @@ def test_a_collapse_is_reported_and_signalled_and_spares_run_now(tick, django_ca
     request.addfinalizer(lambda: signals.chain_collapsed.disconnect(hear))
     second, by_hand, third = copy(tick), registration.run_now("sync"), copy(tick)
     with django_capture_on_commit_callbacks(execute=True):
-        assert chains.heal(dry_run=True) == chains.heal() == Report(collapsed={"sync": [tick.pk, second.pk]})
+        assert healing.heal(dry_run=True) == healing.heal() == Report(collapsed={"sync": [tick.pk, second.pk]})
     assert heard == [("sync", third.pk, [tick.pk, second.pk])]
     assert [action.pk for action in pending()] == [by_hand, third.pk]
 
@@ -94,7 +94,7 @@ def test_copies_that_reach_workers_at_once_run_one_tick(clock, order, overlap):
 def test_a_duplicate_that_is_running_when_the_collapse_lands_has_no_successor(tick):
     def duplicate():
         copy(tick, state="scheduled", token=None, expires_at=None, admit_at=tick.admit_at)
-        assert chains.heal().collapsed == {"sync": [tick.pk]}
+        assert healing.heal().collapsed == {"sync": [tick.pk]}
 
     during.append(duplicate)
     drain(2.5 * HOUR)
@@ -143,15 +143,15 @@ def test_loading_a_fixture_over_a_chain_that_has_moved_on_leaves_one(clock, over
 )
 def test_a_missing_chain_is_restored(tick, harm, next_hour):
     harm(tick)
-    assert chains.heal(dry_run=True).restored == chains.heal().restored == ["sync"]
-    assert chains.heal() == Report()
+    assert healing.heal(dry_run=True).restored == healing.heal().restored == ["sync"]
+    assert healing.heal() == Report()
     drain(2.5 * HOUR)
     assert ticks() == [hour * HOUR for hour in range(next_hour, 3)]
 
 
 def test_a_chain_whose_row_was_deleted_ends_and_the_name_can_be_used_again(tick):
     RoutineWatermark.objects.all().delete()
-    assert chains.heal() == Report(collapsed={"sync": [tick.pk]})
+    assert healing.heal() == Report(collapsed={"sync": [tick.pk]})
     assert not pending()
     register()
     assert next_tick() == HOUR
@@ -179,7 +179,7 @@ def test_one_corrupt_row_stops_no_other_routine_and_registering_mends_it(clock, 
     RoutineWatermark.objects.filter(name="bad").update(declaration=row("bad").declaration.replace(sound, corrupt))
     drain(1.5 * HOUR)
     pending()[0].delete()
-    report = chains.heal()
+    report = healing.heal()
     assert (report.restored, list(report.broken)) == (["sync"], ["bad"])
     assert "cannot be read" in routines.describe([row("bad")])[0]["schedule"]
     with pytest.raises(InvalidInput, match="cannot be read"):
@@ -204,7 +204,7 @@ def test_a_row_that_a_slow_request_has_locked_holds_up_no_other_routine(transact
     reports = []
 
     def heal():
-        reports.append(chains.heal())
+        reports.append(healing.heal())
         connections.close_all()
 
     with db.atomic():
@@ -216,7 +216,7 @@ def test_a_row_that_a_slow_request_has_locked_holds_up_no_other_routine(transact
 
 @pytest.mark.sqlite
 def test_looking_at_chains_never_scans_the_actions(tick):
-    queries = queries_of(lambda: (chains.heal(), chains.mend("sync"), routines.counts(db.now())))
+    queries = queries_of(lambda: (healing.heal(), chains.mend("sync"), routines.counts(db.now())))
     with db.connection().cursor() as cursor:
         steps = [step for sql in queries for *_, step in cursor.execute(f"EXPLAIN QUERY PLAN {sql}").fetchall()]
     assert sum("leases_tips" in step for step in steps) == 4

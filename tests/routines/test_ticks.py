@@ -9,6 +9,7 @@ from django_leases import NotFound, cancel, pause, register_routine, resume, ret
 from django_leases.declare.declaration import MAX_CATCH_UP
 from django_leases.models import Action
 from django_leases.protocol import chains, registration
+from django_leases.protocol.fence import fence
 from django_leases.testing import drain
 from tests.protocol.support import end, jump, moment, prolong, run, set_clock, take
 from tests.routines.support import (
@@ -149,7 +150,7 @@ def test_retrying_a_failed_tick_by_hand_starts_no_second_chain():
 def test_a_tick_whose_worker_dies_runs_again_on_the_same_chain(overlap):
     register_routine("sync", sync, overlap=overlap, **HOURLY)
     jump(HOUR)
-    assert chains.fence(take()) is None
+    assert fence(take()) is None
     drain(1.5 * HOUR)
     assert ticks() == hours(1, 2)
 
