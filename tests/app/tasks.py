@@ -213,3 +213,13 @@ def break_commit(label, scopes, fault):
     hold(label)
     if not Journal.current().notes("fault"):
         connection.execute_wrappers.append(wrapper)
+
+
+def session_id():
+    connection.ensure_connection()
+    return connection.connection.info.backend_pid
+
+
+@action(scopes=[])
+def which_session():
+    return session_id()

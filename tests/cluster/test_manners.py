@@ -8,8 +8,8 @@ from django_q.models import OrmQ, Task
 from django_q.tasks import async_task, fetch
 
 from django_leases import snapshot
-from tests.app.tasks import work
-from tests.cluster.support import backlog, succeeded, wait_until_drained
+from tests.app.tasks import which_session, work
+from tests.cluster.support import backlog, finished, succeeded, wait_until_drained
 from tests.harness import wait_until
 
 
@@ -58,6 +58,17 @@ def test_actions_count_towards_recycling_and_the_keeper_outlives_it(site, journa
 
 
 @pytest.mark.usefixtures("faulty_broker")
+@pytest.mark.postgresql
+def test_doorbells_share_a_connection_and_an_ordinary_task_still_gets_a_new_one(site, journal):
+    site.cluster(workers=1).ready()
+    sessions = []
+    for _ in range(2):
+        sessions.append(finished(which_session.enqueue()).return_value)
+        wait_until(lambda: not OrmQ.objects.exists())
+    ordinary = async_task("tests.app.tasks.session_id")
+    assert sessions[0] == sessions[1] != wait_until(lambda: fetch(ordinary)).result
+
+
 def test_doorbells_flood_neither_the_broker_nor_the_log_nor_the_results(site, journal):
     cluster = site.cluster(workers=4)
     backlog("holder", 3, gate="go")

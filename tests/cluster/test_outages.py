@@ -8,7 +8,7 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from django_leases import register_routine
+from django_leases import lease, register_routine, snapshot
 from tests.app.tasks import break_commit, break_hand_off, work
 from tests.cluster.support import scope_status, succeeded, wait_until_drained
 from tests.harness import stays, wait_until
@@ -115,3 +115,23 @@ def test_a_host_whose_clock_is_fast_takes_no_live_lease_and_starts_nothing_early
     assert stays(lambda: journal.labels() == ["holder", "due"], 2)
     journal.open("finish")
     assert succeeded(holder)
+
+
+@pytest.mark.server
+def test_a_lease_keeps_waiting_through_an_outage(database, site, journal):
+    site.cluster()
+    work.enqueue("holder", ["one:a"], gate="finish")
+    journal.started()
+    caller = site.spawn(wait_for_a_lease)
+    wait_until(lambda: snapshot()["leases"]["waiting"])
+    connection.close()
+    database.stop()
+    time.sleep(3)
+    database.start()
+    journal.open("finish")
+    assert caller.results() == [["one:a"]]
+
+
+def wait_for_a_lease():
+    with lease("one:a") as held:
+        return [*held.scopes]

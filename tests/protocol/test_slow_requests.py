@@ -70,3 +70,20 @@ def test_a_request_that_has_a_routine_locked_does_not_hold_up_the_next_action():
         is_stuck = thread.is_alive()
     thread.join()
     assert not is_stuck
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize("how", ["one", "many"])
+def test_an_amount_is_checked_in_a_transaction_that_can_still_wait_for_a_writer(how):
+    call = Call("f", "[[],{}]", *calls.place("default", {"site": 2}))
+
+    def enqueue():
+        with transaction.atomic():
+            return arrive.enqueue(call) if how == "one" else arrive.enqueue_many([call])
+
+    with ThreadPoolExecutor(1) as thread:
+        with open_transaction(lambda: put("site")):
+            enqueued = thread.submit(elsewhere, enqueue)
+            assert stays(lambda: not enqueued.done(), 0.2)
+        assert not isinstance(enqueued.result(), Exception)
+    assert Action.objects.count() == 2

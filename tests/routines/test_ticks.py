@@ -172,8 +172,9 @@ def test_a_tick_is_not_lost_when_the_database_fails_at_its_fence(monkeypatch):
     register_routine("sync", sync, **HOURLY)
     jump(HOUR)
     with monkeypatch.context() as patch:
-        patch.setattr(chains, "all_tips", away)
+        patch.setattr(chains, "locked", away)
         run(take())
+    assert ticks() == []
     drain(60)
     assert ticks() == hours(1)
 
