@@ -15,7 +15,6 @@ from tests.chaos.apps import trap_path
 from tests.chaos.record import Fault
 from tests.chaos.terms import SLOTS, TTL
 from tests.harness import wait_until
-from tests.harness.processes import no_file_lock_held
 
 # How many of each kind there are in a deck, and what the kind needs.
 DECK = {
@@ -80,19 +79,6 @@ def keeper_of(host):
             if psutil.Process(pid).ppid() not in pids:
                 return pid
     return None
-
-
-def stop_outside_file_lock(host, pid):
-    """Until the thread that got the signal has had a processor, the others run on, and could take SQLite's lock."""
-
-    def has_stopped(pid):
-        with suppress(psutil.NoSuchProcess):
-            return psutil.Process(pid).status() in {psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE}
-        return True
-
-    with no_file_lock_held():
-        os.kill(pid or -host.group, signal.SIGSTOP)
-        wait_until(lambda: all(map(has_stopped, [pid] if pid else host.pids())), interval=0.002)
 
 
 class Strike:
@@ -180,7 +166,7 @@ class Strike:
         """Most outlast the TTL. The others must cost nothing."""
         seconds = TTL + self.dice.uniform(1, 2) if self.dice.random() < 0.7 else self.dice.uniform(0.2, TTL / 4)
         with suppress(ProcessLookupError), self.noted("freeze", host, pid=pid):
-            insist(lambda: stop_outside_file_lock(host, pid))
+            insist(lambda: host.freeze(pid))
             time.sleep(seconds)
             host.thaw()
 
