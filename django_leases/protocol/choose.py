@@ -162,9 +162,8 @@ class Choice:
         queue = lines.queue_of(head.line)
         most = min(room, engine.workers(queue) - self.wanted[queue])
         if most > 1 and head.next_id:
-            self.wanted[queue] += self.tx.add(WAITING, line=head.line, tier=head.tier, head=head.id, most=most).rows[0][
-                0
-            ]
+            [(waiting,)] = self.tx.add(WAITING, line=head.line, tier=head.tier, head=head.id, most=most).rows
+            self.wanted[queue] += waiting
         elif most > 0:
             self.wanted[queue] += 1
         if self.wanted[queue] >= engine.workers(queue):
