@@ -26,6 +26,7 @@ PROBE = 0.01
 # What the bodies and the faults raise. Anything else in a log is a surprise.
 EXPECTED = re.compile(
     r"tests\.chaos\.|django_leases\.exceptions\.(ActionTimeout|WorkerLost|LeaseLost)|asyncio\.exceptions\.Cancelled"
+    r"|django_leases\.exceptions\.LeaseTimeout"  # the context of an outage that strikes as a caller leaves its line
     r"|psycopg\.|sqlite3\.OperationalError: database is locked"
     r"|MySQLdb\.(Operational|Interface)|django\.db\.utils\.(Operational|Interface|Internal)Error"
     r"|redis\.exceptions\.(Connection|BusyLoading)|Connection(Refused|Reset)Error|BrokenPipeError"
