@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -44,6 +45,11 @@ class NotifyBroker(ORM):  # type: ignore[misc]
 
     _listener: Any = None
     _listen_at = _poll_at = 0.0
+
+    @cached_property
+    def _doorbell(self) -> str:
+        """Signed once, since they are all alike and an action is waiting for it."""
+        return engine.doorbell()
 
     @staticmethod
     def get_connection(list_key: str | None = None) -> Any:
@@ -94,7 +100,7 @@ class NotifyBroker(ORM):  # type: ignore[misc]
             logger.warning("The broker has lost its listener, and polls until it has another: %s", error)
             self._listener.close()
             self._listener, self._listen_at = None, time.monotonic() + 1
-        found: list[tuple[int | None, str]] = [(None, engine.doorbell()) for _ in range(min(doorbells, Conf.WORKERS))]
+        found: list[tuple[int | None, str]] = [(None, self._doorbell)] * min(doorbells, Conf.WORKERS)
         if time.monotonic() >= self._poll_at:
             due = self.get_connection().filter(key=self.list_key, lock__lte=timezone.now())
             if messages := list(due.order_by("pk")[: Conf.BULK]):
