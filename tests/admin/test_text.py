@@ -78,8 +78,9 @@ def test_corrupt_rows_break_no_page(admin, damage):
     Action.objects.update(**damage)
     RoutineWatermark.objects.update(declaration="{")
     Scope.objects.create(name="site", override="{")
+    now = int(db.now())
     for age, scopes in enumerate([[], {"a": 1}, {"a": ["x", 1, 1]}, {"a": [1, 0, 1]}], 1):
-        Sample.objects.create(at=int(db.now()) - age, running=0, waiting=-1, scopes=scopes)
+        Sample.objects.create(at=now - age, running=0, waiting=-1, scopes=scopes)
     assert len(every_page(admin)) == len(LISTS) + 8
     assert "cannot be read" in admin.open("routinewatermark/").press("Run now nightly")
 
