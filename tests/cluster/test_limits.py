@@ -17,7 +17,7 @@ def worker_status(*arguments):
 
 def test_status_follows_a_backlog_of_791_as_its_limit_is_raised(site, journal):
     backlog("job", 791, gate="never")
-    site.cluster(workers=11)
+    site.cluster(workers=11).ready()
     for limit in [3, 10]:
         set_limit("site", limit)
         journal.started(count=limit)

@@ -37,6 +37,7 @@ def use_everything():
     journal.ended("tick"), journal.ended("ordinary")
     unregister_routine("sync")
     wait_until_drained()
+    wait_until(lambda: snapshot()["clusters"])  # work can start before the keeper has reported in
     return snapshot()["health"]["condition"]
 
 

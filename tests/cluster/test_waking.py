@@ -7,7 +7,7 @@ from django_q.brokers import get_broker
 from django_q.models import OrmQ
 
 from django_leases import pause, resume
-from django_leases.models import Action
+from django_leases.models import Action, Bell
 from tests.app.models import Document
 from tests.app.tasks import read_document, work
 from tests.cluster.support import backlog, succeeded, wait_until_drained
@@ -86,9 +86,10 @@ def test_an_action_commits_and_rolls_back_with_its_caller(start_without_keeper, 
 
 @pytest.mark.usefixtures("faulty_broker")
 def test_a_failing_broker_harms_neither_the_caller_nor_the_finishing_action(site, journal):
-    site.cluster(workers=3)
+    site.cluster(workers=3).ready()
     holder = work.enqueue("holder", {"two:a": 2}, gate="release")
     journal.started()
+    wait_until(lambda: not Bell.objects.filter(pending__gt=0).exists())  # an unanswered doorbell would spare the next
     journal.open("broker-fails")
     # The release makes room for both: one is handed the slot, and the other needs a doorbell.
     waiters = [work.enqueue(f"waiter{n}", ["two:a"], gate="finish") for n in range(2)]

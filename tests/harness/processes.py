@@ -106,7 +106,10 @@ class Host:
 
 class QCluster(Host):
     def ready(self):
+        """The keeper reports in and installs its queue's bell in two threads, and either may be first."""
         wait_until(lambda: " running." in self.log and self.keeper())
+        clusters, bells = (apps.get_model("django_leases", name).objects for name in ["Cluster", "Bell"])
+        wait_until(lambda: not clusters.exclude(queue__in=bells.values("queue")).exists())
         return self
 
     def terminate(self):
