@@ -6,6 +6,7 @@ from django.db import connection
 from django_leases import calls
 from django_leases.calls import Call
 from django_leases.protocol import arrive, control
+from tests.harness import wait_until
 from tests.protocol.steps import hand_off, put, take
 
 pytestmark = [pytest.mark.postgresql, pytest.mark.django_db(transaction=True)]
@@ -18,6 +19,13 @@ def blocks_read():
             "SELECT SUM(heap_blks_hit + heap_blks_read + idx_blks_hit + idx_blks_read) FROM pg_statio_user_tables"
         )
         return cursor.fetchone()[0]
+
+
+def wait_for_older_transactions():
+    """Until they end, even in another database, PostgreSQL reads dead index entries again and again."""
+    with connection.cursor() as cursor:
+        [now] = cursor.execute("SELECT txid_current()").fetchone()
+        wait_until(lambda: cursor.execute("SELECT txid_snapshot_xmin(txid_current_snapshot())").fetchone()[0] > now)
 
 
 @pytest.mark.parametrize("analyzed", ["before", "after"])
@@ -33,6 +41,7 @@ def test_a_hand_off_does_not_read_the_lines_that_are_blocked(analyzed):
         pass
     if analyzed == "after":
         connection.cursor().execute("ANALYZE")
+    wait_for_older_transactions()
     held, costs = hand_off(held), []
     for _ in range(5):
         before = blocks_read()
