@@ -3,14 +3,12 @@
 from typing import Any, NamedTuple
 
 from django import forms
-from django.db.models import F, Model, Q, QuerySet
-from django.db.models.fields.tuple_lookups import Tuple, TupleGreaterThan, TupleLessThan, TupleLessThanOrEqual
-from django.db.models.fields.tuple_lookups import TupleGreaterThanOrEqual as TupleAtLeast
+from django.db.models import Model, Q, QuerySet
 from django.db.models.functions import Lower
 from django.db.models.lookups import Contains
 from django.http import HttpRequest
 
-from django_leases import values
+from django_leases import db, values
 
 PAGE = 50
 # No index serves a search, so one request tries it on this many rows, and offers to go on from there.
@@ -56,19 +54,13 @@ def after[M: Model](
     """The rows that follow the cursor. The keys in `order` are unique together, and all go one way."""
     keys, descending = [key.removeprefix("-") for key in order], order[0].startswith("-")
 
-    def bound(at: Cursor, *, start: bool) -> Q:
-        upper = start == descending
-        lookups = (TupleLessThan, TupleGreaterThan) if start else (TupleLessThanOrEqual, TupleAtLeast)
-        exact = lookups[not upper](Tuple(*map(F, keys)), [at[key] for key in keys])
-        # MariaDB uses no index for a tuple, so the first key is bounded alone too.
-        return Q(exact, **{f"{keys[0]}__{'lte' if upper else 'gte'}": at[keys[0]]})
-
     rows, edge = rows.order_by(*order), None
     if cursor.keys() >= set(keys):
-        rows = rows.filter(bound(cursor, start=True))
+        rows = rows.filter(db.beyond(keys, [cursor[key] for key in keys], descending))
     if search:
         edge = next(iter(rows.values(*keys)[WINDOW - 1 : WINDOW]), None)
-        rows = rows.filter(search, bound(edge, start=False) if edge else Q())
+        within = db.beyond(keys, [edge[key] for key in keys], not descending, inclusive=True) if edge else Q()
+        rows = rows.filter(search, within)
     found = list(rows[: size + 1])
     if len(found) > size:
         return Slice(found[:size], {key: getattr(found[size - 1], key) for key in keys})

@@ -1,5 +1,6 @@
 """The database: its connection, its clock, transactions, and statements that are built once."""
 
+from django_leases.db.keysets import beyond
 from django_leases.db.session import Reply, Transaction, execute, insert_many, now
 from django_leases.db.statement import Statement
 from django_leases.db.transactions import alias, atomic, connection, in_transaction, retrying, write_first
@@ -10,6 +11,7 @@ __all__ = [
     "Transaction",
     "alias",
     "atomic",
+    "beyond",
     "connection",
     "execute",
     "in_transaction",

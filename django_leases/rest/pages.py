@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.core import signing
-from django.db.models import Field, Func, Model, Q, QuerySet, Value
-from django.db.models.lookups import GreaterThan, LessThan
+from django.db.models import Model, Q, QuerySet
 from rest_framework.request import Request
 from rest_framework.utils.urls import replace_query_param
 
+from django_leases import db
 from django_leases.exceptions import InvalidInput
 from django_leases.rest import fields
 
@@ -37,25 +37,16 @@ def page[M: Model](
     rows = rows.order_by(*order)
     if cursor:
         try:
-            rows = rows.filter(_beyond(keys, signer.unsign_object(cursor), descending))
+            rows = rows.filter(db.beyond(keys, signer.unsign_object(cursor), descending))
         except signing.BadSignature:
             raise InvalidInput("This is no cursor of this list. Follow `next` as it is given.", "cursor") from None
     last: Sequence[Any] | None = None
     if matching:
         if len(edge := rows.values_list(*keys)[SCAN - 1 : SCAN + 1]) > 1:
-            last, rows = edge[0], rows.filter(_beyond(keys, edge[1], not descending))
+            last, rows = edge[0], rows.filter(db.beyond(keys, edge[1], not descending))
         rows = rows.filter(matching)
     found = list(rows[: page_size + 1])
     if len(found) > page_size:
         last = [getattr(found[page_size - 1], key) for key in keys]
     following = last and replace_query_param(request.build_absolute_uri(), "cursor", signer.sign_object(last))
     return found[:page_size], following or None
-
-
-def _beyond(keys: Sequence[str], position: Sequence[Any], descending: bool) -> Q:
-    side = "lt" if descending else "gt"
-    if len(keys) == 1:
-        return Q((f"{keys[0]}__{side}", position[0]))
-    columns, marks = (Func(*row, function="", output_field=Field()) for row in (keys, map(Value, position)))
-    # MySQL seeks by the first condition alone; the others seek by the comparison of rows.
-    return Q((f"{keys[0]}__{side}e", position[0]), (LessThan if descending else GreaterThan)(columns, marks))
