@@ -131,10 +131,9 @@ class Hold:
             return self.held
 
     def pause(self) -> float:
-        """Looks come fast at first, since most leases are short."""
         now = time.monotonic()
         until = min(self.began + self.timeout, self.caller.next_sweep)
-        return max(0, min(0.002 + (now - self.began) / 20, 0.05, until - now))
+        return max(0, min(callers.pause_after(now - self.began), until - now))
 
     def is_lost(self) -> bool:
         self.lost |= time.monotonic() > self.good_until

@@ -53,6 +53,8 @@ class State(models.TextChoices):
 WAITERS = [State.WAITING, State.DEFERRED]
 PENDING = [State.SCHEDULED, *WAITERS]
 FINISHED = [State.SUCCEEDED, State.FAILED, State.CANCELLED]
+# An action's columns that may hold a megabyte each. Lists leave them out.
+BULKY = ["arguments", "history", "result"]
 
 
 class Stop(models.TextChoices):

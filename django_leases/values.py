@@ -14,6 +14,7 @@ from django.utils.json import normalize_json
 from django_leases.exceptions import InvalidInput
 
 MAX_COUNT = 2**31 - 1
+MAX_ID = 2**63 - 1  # of a row, or a token
 MAX_SECONDS = 100 * 365 * 86400
 MAX_NAME = 200
 MAX_JSON = 1024 * 1024

@@ -12,7 +12,7 @@ from django_leases import conf, db, values
 from django_leases.admin import display, paging
 from django_leases.admin.base import OperatedAdmin, View
 from django_leases.admin.paging import PAGE, Filters, Slice
-from django_leases.models import WAITERS, Action, Line, State, needing
+from django_leases.models import BULKY, WAITERS, Action, Line, State, needing
 from django_leases.status import why
 
 # The order of service, and each waiter's reason, are worked out for this many waiters at a time.
@@ -35,8 +35,7 @@ REASONS = {
 
 
 def light(actions: QuerySet[Action]) -> QuerySet[Action]:
-    """Without the columns that may hold a megabyte each."""
-    return actions.defer("arguments", "history", "result").annotate(preview=Left("arguments", 300))
+    return actions.defer(*BULKY).annotate(preview=Left("arguments", 300))
 
 
 def _search(given: dict[str, Any]) -> Q:

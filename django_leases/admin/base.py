@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.core.exceptions import PermissionDenied
-from django.db import connections, transaction
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
@@ -15,7 +14,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST, require_safe
 
-from django_leases import values
+from django_leases import db, values
 from django_leases.admin.operations import OPERATIONS, Job
 from django_leases.exceptions import InvalidInput
 from django_leases.models import Action, LeaseSlot, RoutineWatermark, Scope
@@ -78,9 +77,7 @@ class OperatedAdmin(ModelAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         # In the request's transaction, a long operation would hold its locks to the end and could not be retried.
-        operate = require_POST(self._operate)
-        for alias in connections:
-            operate = transaction.non_atomic_requests(alias)(operate)
+        operate = db.outside_requests(require_POST(self._operate))
         prefix, guard = f"django_leases_{self.opts.model_name}", self.admin_site.admin_view
         return [
             path("do/<slug:name>/", guard(operate), name=f"{prefix}_do"),

@@ -119,7 +119,7 @@ def retry_scope(job: Job) -> str:
 
 
 def revoke(job: Job) -> str:
-    token = values.count(job.target, "token", most=2**63 - 1)
+    token = values.count(job.target, "token", most=values.MAX_ID)
     holder = Action.with_callers.filter(expires_at__isnull=False, token=token).first()
     control.revoke(token)
     message = _("Revoked the lease %s. Its slots return when its holder has stopped, or when it expires.")
@@ -172,7 +172,7 @@ def reconcile(job: Job) -> str:
 
 
 def collapse_schedules(job: Job) -> str:
-    kept = values.count(job.target, "id", most=2**63 - 1)
+    kept = values.count(job.target, "id", most=values.MAX_ID)
     before = [schedule for group in schedules.duplicates() for schedule in group]
     deleted = set(schedules.collapse([kept]))
     if not deleted:

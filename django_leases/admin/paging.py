@@ -25,7 +25,7 @@ class Filters(forms.Form):
     routine = forms.CharField(max_length=values.MAX_NAME, required=False, strip=False)
     page = forms.IntegerField(min_value=1, max_value=1000, required=False)
     # The cursor:
-    id = forms.IntegerField(min_value=0, max_value=2**63 - 1, required=False)
+    id = forms.IntegerField(min_value=0, max_value=values.MAX_ID, required=False)
     since = forms.FloatField(required=False)
     name = forms.CharField(max_length=values.MAX_NAME, required=False, strip=False)
 

@@ -14,7 +14,7 @@ from django_leases.admin.chart import Hour
 from django_leases.admin.paging import Filters
 from django_leases.exceptions import InvalidInput
 from django_leases.limits import Limit, Rate
-from django_leases.models import Action, LeaseSlot, Scope
+from django_leases.models import BULKY, Action, LeaseSlot, Scope
 from django_leases.status.scopes import Census
 
 MOST_SCOPES = 50
@@ -89,7 +89,7 @@ class LeaseSlotAdmin(OperatedAdmin):
 
 def _slot_rows(slots: list[LeaseSlot], now: float) -> list[dict[str, Any]]:
     # Not a join, which would hide a slot whose action has been deleted by hand.
-    holders = Action.with_callers.defer("arguments", "history", "result")
+    holders = Action.with_callers.defer(*BULKY)
     by_id, rows = holders.in_bulk({slot.action_id for slot in slots}), []
     for slot in slots:
         row: dict[str, Any] = {"slot": slot}

@@ -3,7 +3,15 @@
 from django_leases.db.keysets import beyond
 from django_leases.db.session import Reply, Transaction, execute, insert_many, now
 from django_leases.db.statement import Statement
-from django_leases.db.transactions import alias, atomic, connection, in_transaction, retrying, write_first
+from django_leases.db.transactions import (
+    alias,
+    atomic,
+    connection,
+    in_transaction,
+    outside_requests,
+    retrying,
+    write_first,
+)
 
 __all__ = [
     "Reply",
@@ -17,6 +25,7 @@ __all__ = [
     "in_transaction",
     "insert_many",
     "now",
+    "outside_requests",
     "retrying",
     "write_first",
 ]

@@ -47,6 +47,13 @@ def atomic() -> Iterator[None]:
                 cursor.execute(dialect.unguard)
 
 
+def outside_requests[V: Callable[..., object]](view: V) -> V:
+    """Exempts a view from ATOMIC_REQUESTS on every database."""
+    for name in connections:
+        view = transaction.non_atomic_requests(name)(view)
+    return view
+
+
 def write_first() -> None:
     """Takes SQLite's write lock before a read. After one, it would refuse the lock at once and not wait for it."""
     conn = connection()

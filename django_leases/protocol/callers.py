@@ -21,6 +21,11 @@ STAY = Statement("UPDATE {action} SET expires_at = {now} + :ttl WHERE id = :id A
 WITHDRAW = Statement("DELETE FROM {action} WHERE id = :id AND {its_state} = 'waiting'")
 
 
+def pause_after(waited: float) -> float:
+    """How long to rest before the next look. Looks come fast at first, since most leases are short."""
+    return min(0.002 + waited / 20, 0.05)
+
+
 class Caller:
     """One wait for a lease. Whoever frees the slots grants it, and `look` finds that out."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import Error
 
-from django_leases import conf, db, lines
+from django_leases import conf, db, lines, values
 from django_leases.db import Statement, Transaction
 from django_leases.models import State
 from django_leases.protocol import admit, bell, choose, grant, release
@@ -80,7 +80,7 @@ class Claim:
     def _repeat(self, ending: Ending, asked_at: float) -> None:
         """In a streak the choice is known, so a hand-off is one round trip. If it has ended, this changes nothing."""
         last = ending.grant
-        offer = self._offer = Offer(last.holder, last.token + 1, 2**63 - 1, last.needs, {}, asked_at, streak=True)
+        offer = self._offer = Offer(last.holder, last.token + 1, values.MAX_ID, last.needs, {}, asked_at, streak=True)
         with Transaction() as tx:
             tx.add(ENTER)
             started = grant.start_in_streak(tx, last)

@@ -118,7 +118,7 @@ def _twin(action: Action | None) -> Action | None:
 @db.retrying
 def revoke(token: int | str) -> int:
     """Stops renewing a lease. Its slots return when its holder has stopped, or when it expires."""
-    token = values.count(token, "token", most=2**63 - 1)
+    token = values.count(token, "token", most=values.MAX_ID)
     leases = Action.with_callers.filter(state=State.RUNNING, token=token)
     if not leases.filter(stop="").update(stop=Stop.REVOKE) and not leases.exists():
         raise NotFound(f"No lease has the token {token}. It may have been released.", "token")
@@ -126,7 +126,7 @@ def revoke(token: int | str) -> int:
 
 
 def get(action_id: object) -> Action:
-    pk = values.count(action_id, "id", most=2**63 - 1)
+    pk = values.count(action_id, "id", most=values.MAX_ID)
     if action := Action.objects.filter(pk=pk).first():
         return action
     raise NotFound(f"No action has the id {pk}.", "id")

@@ -13,7 +13,7 @@ from django_leases import conf, results, values
 from django_leases.declare import registry
 from django_leases.declare.tasks import LeaseTask, as_lease_task
 from django_leases.exceptions import InvalidInput
-from django_leases.models import FINISHED, Action, State, needing
+from django_leases.models import BULKY, FINISHED, Action, State, needing
 from django_leases.protocol import arrive, control
 from django_leases.rest import fields, pages
 from django_leases.rest.endpoint import operation
@@ -139,7 +139,7 @@ def list_actions(
     request: Request, page_size: int, cursor: str | None, state: str | None, order: str, **filters: Any
 ) -> ActionPage:
     """A page of actions. A filtered page may be short or empty: the list ends only when `next` is null."""
-    rows = Action.objects.defer("arguments", "history", "result")
+    rows = Action.objects.defer(*BULKY)
     scope = filters.pop("scope")
     matching = Q(*[needing(scope)] if scope else [], **{k: v for k, v in filters.items() if v is not None})
     rows, keys = (rows.filter(state=state), ["since", "id"]) if state else (rows, ["id"])

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from django.core.exceptions import PermissionDenied
-from django.db import InterfaceError, OperationalError, connections, transaction
+from django.db import InterfaceError, OperationalError
 from django.http import HttpResponseBase
 from django.utils.module_loading import import_string
 from django.views.decorators.cache import never_cache
@@ -19,6 +19,7 @@ from rest_framework.settings import api_settings
 from rest_framework.throttling import BaseThrottle
 from rest_framework.views import APIView
 
+from django_leases import db
 from django_leases.exceptions import InvalidInput, NotFound
 from django_leases.rest import wire
 from django_leases.rest.fields import Input
@@ -117,8 +118,5 @@ def endpoint(**operations: Operation) -> Callable[..., HttpResponseBase]:
     """A view with these operations as its methods: `endpoint(get=..., post=...)`."""
     members = {"operations": operations, **dict.fromkeys(operations, Endpoint.answer)}
     kind: type[Endpoint] = type("Endpoint", (Endpoint,), members)
-    view = never_cache(kind.as_view())
     # Transitions commit by themselves, so that a lease is seen at once and no lock lasts as long as a request.
-    for alias in connections:
-        view = transaction.non_atomic_requests(alias)(view)
-    return view
+    return db.outside_requests(never_cache(kind.as_view()))

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from django.tasks.base import TASK_MAX_PRIORITY, TASK_MIN_PRIORITY
 from rest_framework import serializers
 
 from django_leases import conf, values
 from django_leases.exceptions import InvalidInput
-
-MAX_ID = 2**63 - 1
 
 
 class Parsed(serializers.Field[Any, Any, Any, Any]):
@@ -98,4 +97,4 @@ def flag(about: str, **options: Any) -> Parsed:
 
 
 def priority(**options: Any) -> Parsed:
-    return count("Higher goes first.", -100, 100, **options)
+    return count("Higher goes first.", TASK_MIN_PRIORITY, TASK_MAX_PRIORITY, **options)

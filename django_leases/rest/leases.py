@@ -15,7 +15,7 @@ from django_leases import conf, db, values
 from django_leases.declare import templates
 from django_leases.exceptions import InvalidInput
 from django_leases.lines import Needs
-from django_leases.models import Action, State, needing
+from django_leases.models import BULKY, Action, State, needing
 from django_leases.protocol import callers, control, renew
 from django_leases.protocol.grant import Grant
 from django_leases.rest import fields, pages
@@ -123,7 +123,7 @@ class Settlement(Holding):
 def list_leases(request: Request, page_size: int, cursor: str | None, scope: str | None) -> LeasePage:
     """The leases of actions, of `lease()` and of this API, the oldest first."""
     rows = Action.with_callers.filter(Q(needing(scope)) if scope else Q(), state=State.RUNNING)
-    found, following = pages.page(request, rows.defer("arguments", "history", "result"), ["token"], page_size, cursor)
+    found, following = pages.page(request, rows.defer(*BULKY), ["token"], page_size, cursor)
     now = db.now()
     return {"results": [_status(row, now) for row in found], "next": following}
 
@@ -154,7 +154,7 @@ def acquire_lease(request: Request, scopes: Needs, timeout: float, priority: int
             if (waited := time.monotonic() - began) >= timeout:
                 refusal = why.timed_out(scopes, timeout)
                 raise Refusal(429, str(refusal), wait=max(1, math.ceil(refusal.retry_after)))
-            time.sleep(min(0.002 + waited / 20, 0.05, timeout - waited))
+            time.sleep(min(callers.pause_after(waited), timeout - waited))
     finally:
         if not grant:
             with suppress(Error):  # then its place expires

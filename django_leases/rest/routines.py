@@ -73,7 +73,7 @@ class Deleted(TypedDict):
 def _ids(value: object, field: str) -> list[int]:
     if not isinstance(value, list) or not 0 < len(value) <= MOST_GROUPS:
         raise InvalidInput(f"{field} must be a list of 1 to {MOST_GROUPS} ids, not {values.shown(value)}.")
-    return [values.count(item, field, most=fields.MAX_ID) for item in value]
+    return [values.count(item, field, most=values.MAX_ID) for item in value]
 
 
 class RoutineQuery(pages.PageQuery):

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
+import pytest
 from django.test.utils import CaptureQueriesContext
 
 from django_leases import action, db, routine
@@ -16,6 +17,7 @@ START = "2027-01-05T12:00:01Z"
 ZERO = moment(START) - 1
 HOUR = 3600
 HOURLY = {"every": HOUR, "stagger": False}
+either_overlap = pytest.mark.parametrize("overlap", [False, True])
 
 
 class Run(NamedTuple):

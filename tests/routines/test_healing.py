@@ -19,6 +19,7 @@ from tests.routines.support import (
     copy,
     deploy,
     during,
+    either_overlap,
     free,
     next_tick,
     only_reads,
@@ -30,8 +31,6 @@ from tests.routines.support import (
     sync,
     ticks,
 )
-
-either_overlap = pytest.mark.parametrize("overlap", [False, True])
 
 
 def register(**options):

@@ -18,6 +18,7 @@ from tests.routines.support import (
     ZERO,
     deploy,
     during,
+    either_overlap,
     fail,
     free,
     in_code,
@@ -31,7 +32,6 @@ from tests.routines.support import (
 )
 
 pytestmark = pytest.mark.usefixtures("clock")
-either_overlap = pytest.mark.parametrize("overlap", [False, True])
 
 
 def hours(*numbers):
