@@ -3,6 +3,8 @@ import os
 import pytest
 from django.db import connection
 
+pytest.register_assert_rewrite("tests.rest.support")
+
 MARKERS = {
     "redis": "needs the Redis server that REDIS_URL names",
     "server": "needs DATABASE_URL to name a PostgreSQL or MariaDB server",

@@ -1,9 +1,7 @@
 import pytest
 from django.contrib.auth.models import User
 
-pytest.register_assert_rewrite("tests.rest.support")
-
-from tests.rest.support import Api  # noqa: E402
+from tests.rest.support import Api
 
 
 @pytest.fixture

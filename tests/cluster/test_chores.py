@@ -1,0 +1,30 @@
+"""What a keeper does by itself, with nobody asking."""
+
+from django_leases import pause, register_routine
+from django_leases.models import Action, State
+from django_leases.protocol import registration
+from tests.app.tasks import work
+from tests.harness import wait_until
+from tests.routines.support import copy, pending
+
+
+def test_the_keeper_collapses_a_copied_chain_and_run_now_still_runs(site, journal):
+    register_routine("sync", work, kwargs={"label": "tick"}, cron="@yearly")
+    site.cluster()
+    registration.run_now("sync")
+    journal.ended()
+    [original] = pending()
+    twin = copy(original)
+    wait_until(lambda: pending() == [twin])
+    assert Action.objects.get(pk=original.pk).state == State.CANCELLED
+    assert journal.labels() == ["tick"]
+
+
+def test_the_keeper_flags_a_stranded_action_and_prunes_a_finished_one(site, journal):
+    site.configure(LEASES={"STRANDED_AFTER": 0.5, "KEEP_FINISHED": 0.5})
+    pause("one:a")
+    stuck = work.enqueue("stuck", ["one:a"])
+    work.enqueue("done")
+    site.cluster()
+    wait_until(lambda: list(Action.objects.values_list("pk", "stranded")) == [(int(stuck.id), True)])
+    assert journal.labels() == ["done"]
