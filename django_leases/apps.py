@@ -27,7 +27,7 @@ class LeasesConfig(AppConfig):
             signals.pre_execute.connect(worker.on_message)
             signals.post_execute_in_worker.connect(worker.on_message_done)
             connection_created.connect(worker.on_connection)
-            os.register_at_fork(after_in_child=dialects.disown_pools)
+            os.register_at_fork(before=worker.before_fork, after_in_child=dialects.disown_pools)
             logging.getLogger("django-q").addFilter(engine.is_not_about_doorbells)
             if alias := engine.database_to_wait_for():
                 startup.wait_for_database(alias)

@@ -2,10 +2,11 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
-from multiprocessing import parent_process
 from multiprocessing.queues import Queue
+from multiprocessing.util import register_after_fork
 from queue import Full
 from types import FrameType
 from typing import Any
@@ -123,8 +124,24 @@ def recycle() -> None:
     Conf.MAX_RSS = 1
 
 
+def _spawning() -> dict[str, Any]:
+    """What a sentinel is forking, or has forked this process for: a child still has its parent's stack."""
+    module = sys.modules.get("django_q.cluster")
+    frame: FrameType | None = sys._getframe()
+    while module and frame:
+        if frame.f_code is module.Sentinel.spawn_process.__code__:
+            return {"sentinel": frame.f_locals["self"], "role": frame.f_locals["target"].__name__}
+        frame = frame.f_back
+    return {}
+
+
+def role() -> str | None:
+    """In a cluster's process: "worker", "pusher" or "monitor"."""
+    return _spawning().get("role")
+
+
 class Sentinel:
-    """A cluster's sentinel, as the processes that it has forked see it."""
+    """A cluster's sentinel, as the processes that it forks see it."""
 
     def __init__(self, sentinel: Any) -> None:
         self._sentinel, self._is_stopping = sentinel, False
@@ -134,14 +151,7 @@ class Sentinel:
 
     @classmethod
     def find(cls) -> Sentinel | None:
-        """A forked process still has its parent's stack, and the sentinel is on it."""
-        module = sys.modules.get("django_q.cluster")
-        frame: FrameType | None = sys._getframe()
-        while module and parent_process() and frame:
-            if frame.f_code is module.Sentinel.spawn_process.__code__:
-                return cls(frame.f_locals["self"])
-            frame = frame.f_back
-        return None
+        return cls(found["sentinel"]) if (found := _spawning()) else None
 
     def is_stopping(self) -> bool:
         # Not `is_set()`: it takes a lock, and a process that is killed or frozen there hangs the whole cluster.
@@ -152,14 +162,15 @@ class Sentinel:
         """Whether the cluster has fetched messages that no worker has taken."""
         return not Queue.empty(self._sentinel.task_queue)  # django-q2's own count drifts when a worker is killed
 
-    def ring(self, count: int) -> None:
-        """Rings for this cluster's own workers. Through the broker, a busy cluster could fetch the doorbell."""
+    def in_each_pusher(self, start: Callable[[], None]) -> None:
+        """Not `os.register_at_fork`: that comes before the queue has been reset for the new process."""
+        register_after_fork(self, lambda _: start() if role() == "pusher" else None)
+
+    def put_doorbells(self, count: int) -> None:
+        """For the pusher alone: it takes the queue's locks."""
         with suppress(Full):
             for _ in range(count):
                 self._sentinel.task_queue.put(_doorbell(), block=False)
-
-    def after_fork(self) -> None:
-        self._sentinel.task_queue._after_fork()
 
     def unlock_backlog(self) -> bool:
         """An idle worker waits for a message with the queue's lock held. If it is killed, nobody frees it."""

@@ -8,8 +8,10 @@ import runpy
 import signal
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from datetime import timedelta
+from multiprocessing.util import Finalize
 from types import SimpleNamespace
 from uuid import uuid4
 
@@ -30,6 +32,7 @@ from django_q.worker import worker
 
 from django_leases import engine
 from django_leases.broker import NotifyBroker
+from django_leases.cluster.relay import Relay
 from django_leases.testing import drain
 from tests.api import tasks
 from tests.harness.waiting import wait_until
@@ -338,7 +341,16 @@ def test_a_worker_is_forked_and_finds_its_sentinel_on_the_stack(sentinel):
         return found.id, found.pid, found.workers
 
     assert in_child(sentinel, look) == (sentinel.cluster_id.hex, os.getpid(), Conf.WORKERS)
-    assert engine.Sentinel.find() is None
+    assert (engine.Sentinel.find(), engine.role()) == (None, None)
+
+
+def test_each_process_of_a_cluster_knows_its_role(sentinel, monkeypatch):
+    roles = []
+    process = SimpleNamespace(start=lambda: roles.append(engine.role()))
+    monkeypatch.setattr(cluster, "get_mp_context", lambda: SimpleNamespace(Process=lambda **kwargs: process))
+    for spawn in sentinel.spawn_worker, sentinel.spawn_pusher, sentinel.spawn_monitor:
+        spawn()
+    assert roles == ["worker", "pusher", "monitor"]
 
 
 def test_the_stop_event_can_be_read_while_someone_has_its_lock(sentinel):
@@ -352,7 +364,7 @@ def test_the_stop_event_can_be_read_while_someone_has_its_lock(sentinel):
 def test_a_doorbell_put_straight_into_the_queue_is_a_backlog_until_a_worker_takes_it(sentinel):
     ours = engine.Sentinel(sentinel)
     assert not ours.has_backlog()
-    ours.ring(1)
+    ours.put_doorbells(1)
     wait_until(ours.has_backlog)
     sentinel.task_queue.size.increment(5)  # as it drifts after a kill
     (answered,) = work_on(sentinel.task_queue.get())
@@ -362,24 +374,56 @@ def test_a_doorbell_put_straight_into_the_queue_is_a_backlog_until_a_worker_take
 
 
 def test_ringing_a_full_queue_does_not_block(sentinel):
-    engine.Sentinel(sentinel).ring(Conf.QUEUE_LIMIT + 5)
+    engine.Sentinel(sentinel).put_doorbells(Conf.QUEUE_LIMIT + 5)
     assert sentinel.task_queue.qsize() == Conf.QUEUE_LIMIT
 
 
+def push_until(sentinel, stop):
+    """Starts django-q2's own pusher, with a broker that has no messages."""
+    broker = SimpleNamespace(dequeue=lambda: stop.wait(40) and None)
+    return sentinel.spawn_process(pusher, sentinel.task_queue, stop, broker)
+
+
 @forks
-def test_a_plain_fork_can_ring_after_its_parent_has(sentinel):
-    ours = engine.Sentinel(sentinel)
-    ours.ring(1)  # starts the queue's feeder thread, which a fork loses
-    sentinel.task_queue.get(timeout=40)
-    if not (child := os.fork()):
-        try:
-            ours.after_fork()
-            ours.ring(1)
-            wait_until(ours.has_backlog)
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
-    assert sentinel.task_queue.get(timeout=5)["name"] == "doorbell"
+def test_each_pusher_passes_on_what_was_rung_even_before_it_started_and_no_other_process_does(sentinel):
+    relay = Relay(engine.Sentinel(sentinel))
+    for _ in range(2):
+        relay.ring(2)
+        assert in_child(sentinel, threading.active_count) == 1
+        process = push_until(sentinel, stop := multiprocessing.Event())
+        assert [sentinel.task_queue.get(timeout=40)["name"] for _ in range(2)] == ["doorbell"] * 2
+        stop.set()
+        process.join(40)
+        assert process.exitcode == 0
+
+
+@forks
+def test_a_pusher_that_exits_while_it_is_rung_leaves_every_place_in_the_queue(sentinel):
+    ours, inbox = engine.Sentinel(sentinel), sentinel.task_queue
+    relay, late = Relay(ours), multiprocessing.Event()
+
+    def ring_after_the_queue_has_closed():
+        relay.ring(1)
+        late.set()
+        time.sleep(0.3)  # time enough to do harm
+
+    ours.in_each_pusher(lambda: Finalize(None, ring_after_the_queue_has_closed, exitpriority=-100))
+    relay.ring(1)
+    process = push_until(sentinel, stop := multiprocessing.Event())
+    inbox.get(timeout=40)
+    stop.set()
+    process.join(40)
+    assert late.is_set()
+    ours.put_doorbells(Conf.QUEUE_LIMIT)
+    assert len([inbox.get(timeout=5) for _ in range(Conf.QUEUE_LIMIT)]) == Conf.QUEUE_LIMIT
+
+
+def test_ringing_does_not_block_while_there_is_no_pusher(sentinel):
+    relay = Relay(engine.Sentinel(sentinel))
+    ringer = threading.Thread(target=lambda: [relay.ring(1000) for _ in range(2000)], daemon=True)
+    ringer.start()
+    ringer.join(40)
+    assert not ringer.is_alive()
 
 
 @forks
@@ -390,7 +434,7 @@ def test_an_idle_worker_that_is_killed_leaves_the_queue_locked_and_we_can_free_i
     wait_until(inbox._rlock._semlock._is_zero)
     idle.kill()
     idle.join()
-    ours.ring(1)
+    ours.put_doorbells(1)
     wait_until(ours.has_backlog)
     with pytest.raises(queue.Empty):
         inbox.get(block=False)

@@ -14,10 +14,10 @@ import tempfile
 import time
 from contextlib import suppress
 from enum import IntEnum
-from pathlib import Path
 from typing import Any
 
 from django_leases import conf
+from django_leases.cluster.relay import Relay
 from django_leases.engine import Sentinel
 
 # Interrupts a body. Nothing else uses it, and a process that does not expect it ignores it.
@@ -97,10 +97,12 @@ class Seat(ctypes.Structure):
 
 
 class Board:
+    """The sentinel makes it, and its processes inherit it. The file has no name, so it goes with the last of them."""
+
     def __init__(self, sentinel: Sentinel) -> None:
-        self.sentinel = sentinel
-        self.path = Path(tempfile.gettempdir(), f"django-leases-{sentinel.id}")
-        self._file = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self.sentinel, self.relay = sentinel, Relay(sentinel)
+        self._file, path = tempfile.mkstemp()
+        os.unlink(path)
         seats = Seat * (2 * sentinel.workers + 8)
         size = ctypes.sizeof(Header) + ctypes.sizeof(seats)
         os.ftruncate(self._file, size)

@@ -53,7 +53,6 @@ def start(board: Board) -> None:
             gc.freeze()  # the worker's objects must never be finalised here: they would close its sockets
             # It ends with the last worker, so that it can still clean up after a signal to the whole group.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            board.sentinel.after_fork()
             Keeper(board).keep()
     except BaseException:
         logger.exception("The keeper has failed. A worker will start another.")
@@ -95,7 +94,6 @@ class Keeper:
             threading.Thread(target=self._repeat, args=[job], name=job.__qualname__, daemon=True).start()
         while self.watch():
             time.sleep(min(0.05, conf.settings().lease_ttl / 50))
-        self.board.path.unlink(missing_ok=True)
         leaving = threading.Thread(target=self.leave, daemon=True)
         leaving.start()
         leaving.join(5)  # the database may be away
@@ -188,7 +186,7 @@ class Keeper:
             return min(PULSE, max(found.next_in, GATHER))
         done = Claim(self.taker, sweeps=True).run(passes=1)
         if idle and (wanted := done.wanted.pop(self.queue, 0)):
-            self.sentinel.ring(min(idle, wanted))
+            self.board.relay.ring(min(idle, wanted))
         bell.ring(done.wanted)
         next_in = max(found.next_in, GATHER)
         return 0.002 if done.again else max(0.005, min(PULSE, next_in, done.wake_in or PULSE))

@@ -30,6 +30,7 @@ LINGER = 0.25
 # How often a long turn applies CONN_MAX_AGE and the health checks, as Django does between requests.
 CONNECTION_AGE = 5.0
 
+_board: Board | None = None
 _worker: Worker | None = None
 
 
@@ -44,11 +45,21 @@ def answer() -> None:
         logger.exception("A worker could not claim. The keeper will ring again.")
 
 
+def before_fork() -> None:
+    """django-q2 sends no signal in the sentinel, but its first fork comes before any worker."""
+    global _board
+    if (sentinel := Sentinel.find()) and not (_board and _board.sentinel.id == sentinel.id):
+        _board = Board(sentinel)
+
+
 def on_spawn(**kwargs: object) -> None:
     global _worker
     # `async_task(sync=True)` sends this signal too, from inside whichever process called it.
-    if not _worker and not engine.is_sync() and (sentinel := Sentinel.find()):
-        _worker = Worker(Board(sentinel))
+    if _worker or engine.is_sync() or engine.role() != "worker":
+        return
+    if not _board:
+        raise RuntimeError("The cluster could not make the file that its workers share. The cause is logged above.")
+    _worker = Worker(_board)
 
 
 def on_message(task: dict[str, object], **kwargs: object) -> None:
@@ -165,9 +176,9 @@ class Worker:
             is_free = not self.seat.busy and not self.sentinel.has_backlog()
             if is_free and time.monotonic() - rung_at > 1 and self.board.keeper_is_dead():
                 rung_at = time.monotonic()
-                self.sentinel.ring(1)
+                self.board.relay.ring(1)
 
 
 def on_connection(connection: dialects.Connection, **kwargs: object) -> None:
-    if dialects.has_single_writer(connection) and (_worker or Sentinel.find()):
+    if dialects.has_single_writer(connection) and (_worker or engine.role()):
         dialects.wait_for_writers(connection)

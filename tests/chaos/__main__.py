@@ -75,8 +75,7 @@ def set_up(options, directory, database, redis):
     }
     os.environ["DATABASE_URL"] = database.url if database else f"sqlite:///{directory}/db.sqlite3"
     os.environ |= {"DJANGO_SETTINGS_MODULE": "tests.harness.settings", "HARNESS_SETTINGS": json.dumps(settings)}
-    # A killed cluster cannot remove its temporary files.
-    os.environ |= {DIRECTORY_VARIABLE: str(directory), "TMPDIR": str(directory)}
+    os.environ[DIRECTORY_VARIABLE] = str(directory)
     django.setup()
 
 

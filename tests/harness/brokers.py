@@ -1,3 +1,6 @@
+import os
+import sys
+
 from django_q.brokers.orm import ORM
 
 from tests.harness.journal import Journal
@@ -5,6 +8,11 @@ from tests.harness.journal import Journal
 
 class FaultyBroker(ORM):
     """Notes every message, and fails, loses or triples them while the gate of that name is open."""
+
+    def dequeue(self):
+        if Journal.current().is_open(f"leaves-{os.getpid()}"):
+            sys.exit()  # as the pusher does after an error, but without its rest of ten seconds
+        return super().dequeue()
 
     def enqueue(self, task):
         journal = Journal.current()

@@ -2,11 +2,13 @@
 
 import json
 import os
+import threading
 import time
 from datetime import timedelta
 
 from django.utils import timezone
 
+from tests.harness.traps import die_after_writing
 from tests.settings import *  # noqa: F403
 
 globals().update(json.loads(os.environ["HARNESS_SETTINGS"]))
@@ -15,3 +17,6 @@ if skew := float(os.environ.get("CLOCK_SKEW", 0)):  # seconds by which this host
     true_time, true_now = time.time, timezone.now
     time.time = lambda: true_time() + skew
     timezone.now = lambda: true_now() + timedelta(seconds=skew)
+
+if os.environ.get("DIE_AFTER_WRITING"):
+    threading.setprofile(die_after_writing)
