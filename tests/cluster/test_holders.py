@@ -128,14 +128,13 @@ def test_a_sweep_cut_short_by_killing_the_keeper_is_finished_by_the_next(site, j
     assert sorted(run.label for run in journal.runs() if run.outcome == "returned") == labels
 
 
-def test_a_cluster_whose_idle_workers_were_killed_recovers_or_is_reported(site, journal):
+def test_a_cluster_whose_idle_workers_were_killed_recovers(site, journal):
     cluster = site.cluster().ready()
     wait_until(lambda: len(cluster.workers()) == 2)
     for pid in cluster.workers():
         kill(pid)
-    work.enqueue("job")
-    wait_until(lambda: journal.runs() or snapshot()["health"]["condition"] == "starved", interval=0.2)
-    assert journal.runs() or "restart" in snapshot()["health"]["advice"].lower()
+    assert succeeded(work.enqueue("job"))
+    assert journal.labels() == ["job"]
 
 
 def test_a_cancelled_body_is_stopped_before_its_slot_goes_to_another(site, journal):

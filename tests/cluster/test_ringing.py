@@ -1,4 +1,4 @@
-"""Processes that die just as they ring for their own cluster's workers."""
+"""Processes that die just as a message passes through them on its way to a worker."""
 
 from datetime import timedelta
 
@@ -16,7 +16,7 @@ from tests.harness import alive, kill, wait_until
 def cluster(site, tmp_path):
     """With one worker django-q2's queue has one place, so the loss of that would show too."""
     (tmp_path / "tmp").mkdir()
-    return site.cluster(workers=1, env={"DIE_AFTER_WRITING": "1", "TMPDIR": str(tmp_path / "tmp")}).ready()
+    return site.cluster(workers=1, env={"DIE_IN_PASSING": "1", "TMPDIR": str(tmp_path / "tmp")}).ready()
 
 
 def later(label):
@@ -34,16 +34,18 @@ def assert_works_and_stops(cluster):
 
 def test_a_keeper_that_dies_as_it_rings_leaves_the_cluster_working(cluster, journal):
     keeper = cluster.keeper()
-    journal.open(f"doomed-{keeper}")
+    journal.open(f"write-{keeper}")
     wait_until(lambda: succeeded(later("job")) and not alive(keeper))
     assert_works_and_stops(cluster)
 
 
 def test_a_worker_that_dies_as_it_rings_for_a_new_keeper_leaves_the_cluster_working(cluster, journal):
     [worker] = cluster.workers()
-    journal.open(f"doomed-{worker}")
+    journal.open(f"write-{worker}")
+    cluster.freeze(wait_until(cluster.pusher))  # or the worker could be reading its own doorbell as it dies
     kill(cluster.keeper())
     wait_until(lambda: not alive(worker))
+    cluster.thaw()
     assert_works_and_stops(cluster)
 
 
@@ -54,14 +56,16 @@ def test_rings_reach_the_workers_through_a_new_pusher(faulty_broker, cluster, jo
     assert_works_and_stops(cluster)
 
 
-def test_a_cluster_whose_pusher_died_with_the_queues_lock_is_reported(cluster, journal):
-    pusher = wait_until(cluster.pusher)
-    journal.open(f"doomed-{pusher}")
+@pytest.mark.parametrize("deed", ["write", "read"])
+def test_a_cluster_whose_pusher_or_worker_died_in_mid_message_is_reported(cluster, journal, deed):
+    victim = wait_until(cluster.pusher) if deed == "write" else cluster.workers()[0]
+    journal.open(f"{deed}-{victim}")
     async_task("math.floor", 1.5)
-    wait_until(lambda: not alive(pusher))
+    wait_until(lambda: not alive(victim))
     work.enqueue("job")
-    wait_until(lambda: snapshot()["health"]["condition"] == "starved", interval=0.2)
-    assert "restart" in snapshot()["health"]["advice"].lower()
+    # Not any advice: a cluster also counts as starved for a moment before the keeper frees its queue.
+    wait_until(lambda: "idle workers have not taken it" in snapshot()["health"]["advice"], interval=0.2)
+    assert (snapshot()["health"]["condition"], journal.runs()) == ("starved", [])
 
 
 def test_a_killed_cluster_leaves_no_file(cluster, tmp_path):

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from tests.harness.traps import die_after_writing
+from tests.harness.traps import die_in_passing
 from tests.settings import *  # noqa: F403
 
 globals().update(json.loads(os.environ["HARNESS_SETTINGS"]))
@@ -18,5 +18,5 @@ if skew := float(os.environ.get("CLOCK_SKEW", 0)):  # seconds by which this host
     time.time = lambda: true_time() + skew
     timezone.now = lambda: true_now() + timedelta(seconds=skew)
 
-if os.environ.get("DIE_AFTER_WRITING"):
-    threading.setprofile(die_after_writing)
+if os.environ.get("DIE_IN_PASSING"):
+    threading.setprofile_all_threads(die_in_passing)

@@ -1,4 +1,4 @@
-"""A death at a moment that is too brief to hit from outside."""
+"""Deaths at moments that are too brief to hit from outside."""
 
 import os
 import signal
@@ -6,7 +6,8 @@ import signal
 from tests.harness.journal import Journal
 
 
-def die_after_writing(frame, event, function):
-    """A profile function for threads. The gate "doomed-PID" has that process killed as it next writes to a pipe."""
-    if event == "c_return" and function is os.write and Journal.current().is_open(f"doomed-{os.getpid()}"):
+def die_in_passing(frame, event, function):
+    """A profile function. The gate "write-PID" or "read-PID" has that process killed as it next does so to a pipe."""
+    is_passing = event == "c_return" and function in (os.write, os.read)
+    if is_passing and Journal.current().is_open(f"{function.__name__}-{os.getpid()}"):
         os.kill(os.getpid(), signal.SIGKILL)
