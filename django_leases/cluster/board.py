@@ -55,6 +55,7 @@ class Seat(ctypes.Structure):
     pid: int
     busy: int  # with a message of any kind
     taken: int  # how many messages
+    served: int  # how many actions
     action_id: int
     token: int
     good_until: float

@@ -11,17 +11,20 @@ from django_leases.protocol import claim, healing, prune, registration
 from django_leases.status import scopes
 
 SAMPLE = 15
+# Autovacuum comes once a minute, which is too seldom for lines that are served this many times in a few seconds.
+VACUUM_AFTER = 1000
 
 
 class Chores:
     def __init__(self, board: Board) -> None:
-        self.board = board
+        self.board, self._vacuumed = board, 0
         settings = conf.settings()
         # Each chore, and how often it is due. One that returns True has more to do at once.
         self.every: dict[Callable[[], object], float] = {
             healing.heal: 5,
             partial(register, board): 30,
             sample: SAMPLE,
+            self._vacuum: 3,
             prune.flag_stranded: min(60, max(1, settings.stranded_after / 2)),
             prune.prune: min(300, max(1, min(settings.keep_finished, settings.keep_failed) / 2)),
             prune.audit: min(120, max(2, settings.backoff_cap)),
@@ -41,6 +44,12 @@ class Chores:
             if chore() is True:
                 self.due[chore] = time.monotonic() + 0.05
         return max(0, min(self.due.values()) - time.monotonic())
+
+    def _vacuum(self) -> None:
+        served = sum(seat.served for seat in self.board.seats)
+        if served - self._vacuumed >= VACUUM_AFTER:
+            self._vacuumed = served
+            prune.vacuum_lines()
 
 
 def register(board: Board) -> None:

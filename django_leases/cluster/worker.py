@@ -125,6 +125,7 @@ class Worker:
         self.attempt = Attempt(grant, self.seat)
         ending = self.attempt.run()
         self.actions += 1
+        self.seat.served += 1
         done = claim.hand_off(ending, self.taker, takes=self._goes_on())
         self._hold(done.grant)
         if done.recorded:

@@ -54,7 +54,7 @@ class Batcher:
         sql, size = built.sql, len(built.names)
         if call := self._calls.get(sql):
             return call
-        if not sql.startswith(("SELECT", "INSERT", "UPDATE", "DELETE")):
+        if not sql.startswith(("SELECT", "INSERT", "UPDATE", "DELETE", "WITH")):
             return self._calls.setdefault(sql, sql)
         if sql in self._calls and self._is_direct is None:
             self._is_direct = dialects.is_direct(raw)

@@ -23,6 +23,7 @@ class Dialect:
     guard: str
     unguard: str = ""
     tuning: str = ""  # follows the guard in a transaction of statements
+    vacuum: str = ""  # takes a table's dead rows out of its indexes, and waits for nobody
     returning: bool = True
     arrays: bool = False
 
@@ -42,6 +43,7 @@ POSTGRESQL = Dialect(
         "skip_locked": "FOR UPDATE SKIP LOCKED",
         "among": "= ANY(ARRAY(",
         "end_among": "))",
+        "scopes_in_name": "unnest(array_remove((string_to_array(name, :separator))[2:], ''))",  # needs `arrays`
         "no_timeout": "set_config('statement_timeout', '0', true)",
         "or_ignore": "",
         "on_conflict": "ON CONFLICT DO NOTHING",
@@ -50,6 +52,7 @@ POSTGRESQL = Dialect(
     guard="SELECT set_config('idle_in_transaction_session_timeout', '{ms}', true), "
     "set_config('lock_timeout', '{wait_ms}', true)",
     tuning="".join(f", set_config('{name}', '{value}', true)" for name, value in _TUNING.items()),
+    vacuum="VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF)",
     arrays=True,
 )
 

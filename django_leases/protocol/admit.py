@@ -18,6 +18,9 @@ RECENT = 2.0
 
 NEXT_IN_LINE = """FROM {action} n WHERE n.state = 'waiting' AND n.line = l.name AND n.tier = l.tier AND n.id > l.head
     ORDER BY n.id, n.since LIMIT 1"""
+FIRST_IN_LANES = """SELECT (
+    SELECT f.name FROM {line} f WHERE f.parked_on = '' AND f.lane = lane.id ORDER BY f.tier, f.turn, f.opener LIMIT 1
+) AS name FROM {lane} lane"""
 _DUE = "SELECT id, line FROM {action} WHERE admit_at > {now} - :within AND admit_at <= {now}"
 ARRIVALS = Statement(f"{_DUE} ORDER BY admit_at LIMIT {BATCH} {{skip_locked}}")
 LATEST_ARRIVALS = Statement(f"{_DUE} ORDER BY admit_at DESC LIMIT 20 {{skip_locked}}")
@@ -34,7 +37,8 @@ ADMIT = Statement("""
 _FIRST = "FROM {action} a WHERE a.state = 'waiting' AND a.line = {line}.name ORDER BY a.tier, a.id LIMIT 1"
 FIND_HEADS = Statement(f"""
     UPDATE {{line}} SET head = COALESCE((SELECT a.id {_FIRST}), 0), tier = COALESCE((SELECT a.tier {_FIRST}), 0),
-    parked_on = '', wake_at = NULL WHERE name IN :names
+    parked_on = '', wake_at = NULL
+    WHERE name IN :names AND (parked_on <> '' OR head <> COALESCE((SELECT a.id {_FIRST}), 0))
 """)
 CLOSE_LINES = Statement("DELETE FROM {line} WHERE name IN :names AND head = 0")
 CLOSE_LANES = Statement("DELETE FROM {lane} WHERE id NOT IN (SELECT lane FROM {line})")

@@ -27,9 +27,7 @@ _HEADS = f"""
     (SELECT b.opener FROM {{line}} b WHERE b.parked_on = '' AND b.lane = l.lane
         ORDER BY b.tier DESC, b.turn DESC, b.opener DESC LIMIT 1)
 """
-FIRST_LINES = """{line} l WHERE l.name {among} SELECT (
-    SELECT f.name FROM {line} f WHERE f.parked_on = '' AND f.lane = lane.id ORDER BY f.tier, f.turn, f.opener LIMIT 1
-) AS name FROM {lane} lane {end_among}"""
+FIRST_LINES = f"{{line}} l WHERE l.name {{among}} {admit.FIRST_IN_LANES} {{end_among}}"
 FIRST_HEADS = Statement(f"{_HEADS} FROM {FIRST_LINES}")
 NEXT_HEADS = Statement(f"""
     {_HEADS} FROM {{line}} l WHERE parked_on = '' AND lane = :lane

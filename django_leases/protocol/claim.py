@@ -143,7 +143,7 @@ class Claim:
         arrived = admit.arrivals(tx, recent=ending is not None)
         heads = tx.add(choose.FIRST_HEADS)
         ledger = Ledger(tx)
-        ledger.load(freed)
+        ledger.load_ahead()
         if not entered.rows:  # a new or a flushed database
             tx.add(INSTALL)
             return self._enter(tx)

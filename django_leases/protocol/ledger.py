@@ -13,13 +13,25 @@ from django_leases.db import Statement
 from django_leases.db.session import Session
 from django_leases.limits import Limit, Rate
 from django_leases.lines import Needs
-from django_leases.values import MAX_COUNT
+from django_leases.protocol.admit import FIRST_IN_LANES
+from django_leases.values import MAX_COUNT, SEPARATOR
 
-ACCOUNTS = Statement("""
-    SELECT 0, scope, amount, expires_at, '' FROM {charge} WHERE scope IN :scopes AND expires_at > {now}
-    UNION ALL SELECT 1, scope, SUM(amount), 0, '' FROM {leaseslot} WHERE scope IN :scopes GROUP BY scope
-    UNION ALL SELECT 2, name, CASE WHEN paused THEN 1 ELSE 0 END, cooldown_until, override
-    FROM {scope} WHERE name IN :names
+
+def _accounts(scopes: str, names: str) -> str:
+    return f"""
+        SELECT 0, scope, amount, expires_at, '' FROM {{charge}} WHERE scope {scopes} AND expires_at > {{now}}
+        UNION ALL SELECT 1, scope, SUM(amount), 0, '' FROM {{leaseslot}} WHERE scope {scopes} GROUP BY scope
+        UNION ALL SELECT 2, name, CASE WHEN paused THEN 1 ELSE 0 END, cooldown_until, override
+        FROM {{scope}} WHERE name {names}
+    """
+
+
+ACCOUNTS = Statement(_accounts("IN :scopes", "IN :names"))
+# Its last rows say whose accounts these are.
+FIRST_ACCOUNTS = Statement(f"""
+    WITH wanted AS (SELECT {{scopes_in_name}} AS scope FROM ({FIRST_IN_LANES}) firsts)
+    {_accounts("= ANY(ARRAY(TABLE wanted))", "= ANY(ARRAY(TABLE wanted) || :patterns)")}
+    UNION ALL SELECT 3, scope, 0, 0, '' FROM wanted
 """)
 OPEN_BUCKET = Statement("""
     INSERT {or_ignore} INTO {charge} (scope, bucket, amount, expires_at) VALUES (:scope, :bucket, 0, 0)
@@ -108,6 +120,7 @@ class Ledger:
         self.session, self.now = session, now
         self._accounts: dict[str, Account] = {}
         self._asked: dict[str, tuple[list[str], db.Reply]] = {}
+        self._ahead: db.Reply | None = None
 
     @classmethod
     def read(cls, scopes: Iterable[str], now: float = 0) -> Self:
@@ -118,19 +131,28 @@ class Ledger:
 
     def load(self, scopes: Iterable[str]) -> None:
         """Asks for these accounts. They arrive with the session's next round trip."""
+        if ahead := self._ahead:
+            self._ahead = None
+            self._open({row[1] for row in ahead.rows if row[0] == 3}, ahead)
         new = [scope for scope in dict.fromkeys(scopes) if scope not in self._accounts and scope not in self._asked]
         for batch in map(list, batched(new, 1000, strict=False)):
             names = list({*batch, *(entry for scope in batch for entry in conf.entries(scope))})
             asked = batch, self.session.add(ACCOUNTS, scopes=batch, names=names)
             self._asked |= dict.fromkeys(batch, asked)
 
+    def load_ahead(self) -> None:
+        """Asks for the accounts of each lane's first line before those are known, which saves a round trip."""
+        if self.session.dialect.arrays:
+            self._ahead = self.session.add(FIRST_ACCOUNTS, separator=SEPARATOR, patterns=list(conf.settings().patterns))
+
     def __getitem__(self, scope: str) -> Account:
         if scope not in self._accounts:
             self.load([scope])
+        if scope not in self._accounts:
             self._open(*self._asked[scope])
         return self._accounts[scope]
 
-    def _open(self, scopes: list[str], reply: db.Reply) -> None:
+    def _open(self, scopes: Iterable[str], reply: db.Reply) -> None:
         stored = {row[1]: row[2:] for row in reply.rows if row[0] == 2}
         for scope in scopes:
             entries = conf.entries(scope)

@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 
 from django_leases import conf, db, lines, signals
-from django_leases.db import Transaction
+from django_leases.db import Transaction, dialects
 from django_leases.models import (
     WAITERS,
     Action,
@@ -53,6 +53,14 @@ def _delete(rows: QuerySet[Any], skip: int = 0) -> int:
         with db.atomic():
             rows.filter(pk__in=ids).delete()
     return len(ids)
+
+
+def vacuum_lines() -> None:
+    """A line that is served leaves a dead entry at the front of its lane, and each claim steps over them all."""
+    conn = db.connection()
+    if vacuum := dialects.of(conn).vacuum:
+        with conn.cursor() as cursor:
+            cursor.execute(f"{vacuum} {Line._meta.db_table}")
 
 
 @db.retrying

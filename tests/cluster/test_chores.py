@@ -1,9 +1,14 @@
 """What a keeper does by itself, with nobody asking."""
 
+import pytest
+from django.db import connection
+
 from django_leases import pause, register_routine
+from django_leases.cluster.chores import VACUUM_AFTER
 from django_leases.models import Action, State
 from django_leases.protocol import registration
 from tests.app.tasks import work
+from tests.cluster.support import backlog
 from tests.harness import wait_until
 from tests.routines.support import copy, pending
 
@@ -28,3 +33,16 @@ def test_the_keeper_flags_a_stranded_action_and_prunes_a_finished_one(site, jour
     site.cluster()
     wait_until(lambda: list(Action.objects.values_list("pk", "stranded")) == [(int(stuck.id), True)])
     assert journal.labels() == ["done"]
+
+
+@pytest.mark.postgresql
+def test_the_keeper_vacuums_the_lines_of_a_busy_cluster(site, journal):
+    def vacuums():
+        with connection.cursor() as cursor:
+            return cursor.execute("SELECT pg_stat_get_vacuum_count('django_leases_line'::regclass)").fetchone()[0]
+
+    before = vacuums()
+    backlog("job", VACUUM_AFTER)
+    site.cluster()
+    wait_until(lambda: vacuums() > before)
+    assert len(journal.runs()) == VACUUM_AFTER

@@ -2,10 +2,14 @@
 
 import pytest
 from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from django_leases import calls
 from django_leases.calls import Call
+from django_leases.db.session import Session
+from django_leases.models import Line
 from django_leases.protocol import arrive, control
+from django_leases.protocol.ledger import Ledger
 from tests.harness import wait_until
 from tests.protocol.steps import hand_off, put, take
 
@@ -49,3 +53,29 @@ def test_a_hand_off_does_not_read_the_lines_that_are_blocked(analyzed):
         costs.append(blocks_read() - before)
     assert held
     assert 0 < min(costs) < 400  # the least, since autovacuum's reads are counted too
+
+
+def test_a_hand_off_from_one_tenant_to_another_takes_two_round_trips():
+    ids = [put("one:shared", f"tenant:{n % 40}") for n in range(80)]
+    held = take()
+    with CaptureQueriesContext(connection) as queries:
+        held = hand_off(held)
+    assert (held.id, len(queries)) == (ids[1], 2)
+
+
+@pytest.mark.parametrize("key", ["a", 'it\'s {"odd", \\ %s}', "NULL", "é"])
+def test_the_accounts_that_are_read_ahead_are_those_that_would_be_asked_for(key, django_assert_num_queries):
+    scopes = [f"two:{key}", f"tokens:{key}", f"free:{key}"]
+    control.set_limit(scopes[0], 5)
+    control.set_limit("free:*", 7)
+    for _ in range(2):
+        put(**dict.fromkeys(scopes, 2))
+    assert take()
+    control.pause("tokens:*")
+    Line.objects.update(parked_on="", wake_at=None)
+    ahead = Ledger(Session())
+    ahead.load_ahead()
+    with django_assert_num_queries(1):
+        two, tokens, free = accounts = [ahead[scope] for scope in scopes]
+    assert (two.held, two.limit.slots, tokens.used, tokens.paused, free.limit.slots) == (2, 5, 2, True, 7)
+    assert accounts == [Ledger.read(scopes)[scope] for scope in scopes]
