@@ -13,6 +13,8 @@ PULSE = Statement("""
     (SELECT MIN(admit_at) FROM {action} WHERE admit_at IS NOT NULL),
     (SELECT MIN(wake_at) FROM {line} WHERE wake_at IS NOT NULL),
     (SELECT MIN(expires_at) FROM {action} WHERE expires_at IS NOT NULL),
+    (SELECT MIN(admit_at) FROM {action} WHERE admit_at > {now}),
+    (SELECT MIN(wake_at) FROM {line} WHERE wake_at > {now}),
     (SELECT MIN(lane) FROM {line} WHERE parked_on = ''),
     (SELECT CASE WHEN pending > 0 THEN rung_at ELSE 1e18 END FROM {bell} WHERE queue = :queue)
 """)
@@ -30,8 +32,9 @@ class Pulse(NamedTuple):
 
 
 def take(queue: str) -> Pulse:
-    now, admit_at, wake_at, expires_at, lane, rung_at = db.execute(PULSE, queue=queue).rows[0]
-    waits = [float("inf") if moment is None else moment - now for moment in (admit_at, wake_at, expires_at)]
+    # The first admission, wake and expiry, and then the first that are still to come: what is due hides those.
+    now, *moments, lane, rung_at = db.execute(PULSE, queue=queue).rows[0]
+    waits = [float("inf") if moment is None else moment - now for moment in moments]
     return Pulse(
         has_work=lane is not None or min(waits[:2]) <= 0,
         has_expired=waits[2] < 0,
