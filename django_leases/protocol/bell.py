@@ -10,10 +10,11 @@ from django_leases.db import Statement
 from django_leases.signals import logger
 
 # A line that exists is someone's concern already: it is blocked, or has been rung for.
+# The sum keeps PostgreSQL from reading a whole index for `tier` when its statistics say that there are no lines.
 RING_FOR_ARRIVAL = Statement("""
     UPDATE {bell} SET pending = 1, rung_at = {now}
     WHERE queue = :queue AND pending = 0
-    AND NOT EXISTS (SELECT 1 FROM {line} WHERE name = :line AND tier <= :tier)
+    AND NOT EXISTS (SELECT 1 FROM {line} WHERE name = :line AND tier + 0 <= :tier)
 """)
 PENDING = Statement("SELECT pending FROM {bell} WHERE queue = :queue")
 INSTALL = Statement("INSERT {or_ignore} INTO {bell} (queue) VALUES (:queue) {on_conflict}")

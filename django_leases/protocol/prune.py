@@ -21,6 +21,7 @@ from django_leases.models import (
 from django_leases.protocol import admit, claim
 
 BATCH = 1000
+MANY_LINES = 200
 KEEP_SAMPLES = 2 * 3600
 KEEP_RETIRED = 30 * 86400
 # Rows that only list a scope which was once busy, and set nothing.
@@ -56,9 +57,12 @@ def _delete(rows: QuerySet[Any], skip: int = 0) -> int:
 
 
 def vacuum_lines() -> None:
-    """A line that is served leaves a dead entry at the front of its lane, and each claim steps over them all."""
+    """A line that is served leaves a dead entry at the front of its lane, and each claim steps over them all.
+
+    A few lines share a page of the index, which tidies itself. To vacuum none would also mislead the planner.
+    """
     conn = db.connection()
-    if vacuum := dialects.of(conn).vacuum:
+    if (vacuum := dialects.of(conn).vacuum) and Line.objects.all()[MANY_LINES:].exists():
         with conn.cursor() as cursor:
             cursor.execute(f"{vacuum} {Line._meta.db_table}")
 

@@ -7,6 +7,7 @@ from django_leases import pause, register_routine
 from django_leases.cluster.chores import VACUUM_AFTER
 from django_leases.models import Action, State
 from django_leases.protocol import registration
+from django_leases.protocol.prune import MANY_LINES
 from tests.app.tasks import work
 from tests.cluster.support import backlog
 from tests.harness import wait_until
@@ -42,6 +43,8 @@ def test_the_keeper_vacuums_the_lines_of_a_busy_cluster(site, journal):
             return cursor.execute("SELECT pg_stat_get_vacuum_count('django_leases_line'::regclass)").fetchone()[0]
 
     before = vacuums()
+    pause("tenant:*")
+    work.enqueue_many({"label": "stuck", "scopes": [f"tenant:{n}"]} for n in range(MANY_LINES + 1))
     backlog("job", VACUUM_AFTER)
     site.cluster()
     wait_until(lambda: vacuums() > before)

@@ -8,7 +8,7 @@ from django_leases import calls
 from django_leases.calls import Call
 from django_leases.db.session import Session
 from django_leases.models import Line
-from django_leases.protocol import arrive, control
+from django_leases.protocol import arrive, bell, control
 from django_leases.protocol.ledger import Ledger
 from tests.harness import wait_until
 from tests.protocol.steps import hand_off, put, take
@@ -79,3 +79,23 @@ def test_the_accounts_that_are_read_ahead_are_those_that_would_be_asked_for(key,
         two, tokens, free = accounts = [ahead[scope] for scope in scopes]
     assert (two.held, two.limit.slots, tokens.used, tokens.paused, free.limit.slots) == (2, 5, 2, True, 7)
     assert accounts == [Ledger.read(scopes)[scope] for scope in scopes]
+
+
+def test_an_enqueue_does_not_read_the_lines_when_the_statistics_say_that_there_are_none():
+    def open_lines(count):
+        Line.objects.bulk_create(
+            Line(name=f"default tenant:{n}", lane=1, head=n, tier=0, turn=n, opener=n) for n in range(count)
+        )
+
+    open_lines(1000)
+    Line.objects.all().delete()
+    wait_for_older_transactions()
+    connection.cursor().execute("VACUUM (TRUNCATE OFF) django_leases_line")
+    open_lines(50_000)
+    costs = []
+    for n in range(15):
+        bell.reset("default")
+        before = blocks_read()
+        bell.ring_for_arrival("default", f"a new line {n}", 0)
+        costs.append(blocks_read() - before)
+    assert 0 < min(costs[10:]) < 40  # by then PostgreSQL has settled on one plan
