@@ -81,8 +81,7 @@ class Attempt:
             started = results.build(task, grant, State.RUNNING, grant.history)
             results.send(task_started, started)
             args = [TaskContext(task_result=started), *args] if task.takes_context else args
-        is_late = any(time.monotonic() - grant.asked_at > each.rate.margin / 2 for each in grant.charged.values())
-        if is_late and not renew.start_late(grant):
+        if grant.is_late() and not renew.start_late(grant):
             raise Defer(0)
         lease = Lease(grant, self._is_lost)
         if lease.lost:

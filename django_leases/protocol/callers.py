@@ -48,7 +48,7 @@ class Caller:
         done = Claim(caller=self.id, sweeps=sweeps).run(passes=10)
         done.ring()
         self.next_sweep = time.monotonic() + (0 if done.again else min(SWEEP, done.wake_in or SWEEP))
-        return done.grant
+        return self._start_late(done.grant) if done.grant and done.grant.is_late() else done.grant
 
     def _sweep(self) -> Grant | None:
         self._stay(PRESENCE)
@@ -72,10 +72,15 @@ class Caller:
         asked_at = time.monotonic()
         if rows and self._stay(conf.settings().lease_ttl) and (grant := db.retrying(renew.find)(self.id)):
             grant.asked_at = asked_at
-            if renew.start_late(grant):
-                return grant
-            give_back(grant)
+            return self._start_late(grant)
         self.id = None  # it stalled for too long, and joins the line anew
+        return None
+
+    def _start_late(self, grant: Grant) -> Grant | None:
+        if renew.start_late(grant):
+            return grant
+        give_back(grant)
+        self.id = None
         return None
 
     def withdraw(self) -> None:

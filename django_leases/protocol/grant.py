@@ -1,5 +1,6 @@
 """Starts the head of a line: its row, its slots, and the line's next head. Under the turnstile."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -42,6 +43,10 @@ class Grant:
     @property
     def scopes(self) -> tuple[str, ...]:
         return lines.scopes_of(self.line)
+
+    def is_late(self) -> bool:
+        """Whether a start now might come later than its rates' windows allow for."""
+        return any(time.monotonic() - self.asked_at > each.rate.margin / 2 for each in self.charged.values())
 
 
 COLUMNS = Grant.__match_args__[:-4]

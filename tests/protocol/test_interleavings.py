@@ -160,6 +160,24 @@ def test_a_start_that_is_later_than_the_window_does_not_exceed_the_rate():
     assert not take()
 
 
+def test_a_caller_whose_own_claim_is_slower_than_the_window_does_not_exceed_the_rate(monkeypatch):
+    control.set_limit("free:r", "1/m")
+    started, ring = [], Claim.ring
+
+    def stall(done):
+        monkeypatch.setattr(Claim, "ring", ring)
+        done.grant.asked_at -= 70
+        jump(70)
+        put("free:r")
+        started.append(take())
+
+    monkeypatch.setattr(Claim, "ring", stall)
+    caller = Caller({"free:r": 1}, "caller")
+    assert (caller.look(), [bool(grant) for grant in started]) == (None, [True])
+    jump(70)
+    assert caller.look()
+
+
 def test_odd_text_survives_the_batches():
     import enum
 
