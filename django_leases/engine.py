@@ -172,8 +172,10 @@ class Sentinel:
             for _ in range(count):
                 self._sentinel.task_queue.put(_doorbell(), block=False)
 
+    def is_backlog_locked(self) -> bool:
+        return bool(self._sentinel.task_queue._rlock._semlock._is_zero())
+
     def unlock_backlog(self) -> bool:
-        """An idle worker waits for a message with the queue's lock held. If it is killed, nobody frees it."""
         try:
             self._sentinel.task_queue._rlock.release()
         except ValueError:

@@ -431,7 +431,7 @@ def test_an_idle_worker_that_is_killed_leaves_the_queue_locked_and_we_can_free_i
     ours, inbox = engine.Sentinel(sentinel), sentinel.task_queue
     assert not ours.unlock_backlog()
     idle = sentinel.spawn_process(inbox.get)
-    wait_until(inbox._rlock._semlock._is_zero)
+    wait_until(ours.is_backlog_locked)
     idle.kill()
     idle.join()
     ours.put_doorbells(1)

@@ -18,7 +18,6 @@ from typing import Any
 
 from django_leases import conf
 from django_leases.cluster.relay import Relay
-from django_leases.engine import Sentinel
 
 # Interrupts a body. Nothing else uses it, and a process that does not expect it ignores it.
 INTERRUPT = signal.SIGURG
@@ -53,6 +52,7 @@ class Seat(ctypes.Structure):
     """A value that the keeper writes carries its token, since the worker may have moved on meanwhile."""
 
     pid: int
+    beat: float  # its deputy's latest sign of life
     busy: int  # with a message of any kind
     taken: int  # how many messages
     served: int  # how many actions
@@ -100,11 +100,11 @@ class Seat(ctypes.Structure):
 class Board:
     """The sentinel makes it, and its processes inherit it. The file has no name, so it goes with the last of them."""
 
-    def __init__(self, sentinel: Sentinel) -> None:
-        self.sentinel, self.relay = sentinel, Relay(sentinel)
+    def __init__(self, relay: Relay) -> None:
+        self.sentinel, self.relay = relay.sentinel, relay
         self._file, path = tempfile.mkstemp()
         os.unlink(path)
-        seats = Seat * (2 * sentinel.workers + 8)
+        seats = Seat * (2 * self.sentinel.workers + 8)
         size = ctypes.sizeof(Header) + ctypes.sizeof(seats)
         os.ftruncate(self._file, size)
         memory = mmap.mmap(self._file, size)
@@ -133,15 +133,18 @@ class Board:
                 return seat
         raise RuntimeError("The cluster has more workers than seats.")
 
-    def dead(self) -> list[Seat]:
-        """The seats of workers that have ended. Only the keeper may ask: a probe would free one's own lock."""
-        return [seat for index, seat in enumerate(self.seats) if seat.pid and not self._is_locked(index + 1)]
+    def dead(self, own: Seat | None = None) -> list[Seat]:
+        """The seats of workers that have ended. A worker must name its own: a probe would free its lock."""
+        return [s for index, s in enumerate(self.seats) if s.pid and s is not own and not self._is_locked(index + 1)]
 
     def occupied(self) -> list[Seat]:
         return [seat for seat in self.seats if seat.pid]
 
     def idle(self) -> list[Seat]:
         return [seat for seat in self.seats if seat.pid and not seat.busy]
+
+    def taken(self) -> int:
+        return sum(seat.taken for seat in self.seats)
 
     def become_keeper(self) -> bool:
         return self._lock(0)

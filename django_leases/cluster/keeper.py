@@ -83,7 +83,7 @@ class Keeper:
         self.taker = Taker("", self.queue, registry.knows)
         self.deaths: dict[tuple[str, int, Why | None], float] = {}  # and when each was seen
         self.alarm = threading.Event()  # cuts the sweep's rest short
-        self.is_stopping = self.is_deaf = self.has_ended = self._may_be_locked = False
+        self.is_stopping = self.is_deaf = self.has_ended = False
         self._heard = self._manned = time.monotonic()
         self._taken = 0
         self._report: tuple[object, float] = None, 0.0
@@ -126,7 +126,6 @@ class Keeper:
             if seat.busy:
                 self.deaths[board.holder(seat.pid), seat.token, seat.why_stop()] = now
                 self.alarm.set()
-            self._may_be_locked |= not seat.busy
             seat.token = seat.pid = 0
         for seat in (seats := board.occupied()):
             seat.enforce()
@@ -136,14 +135,10 @@ class Keeper:
         return bool(seats) or (not self.is_stopping and now - self._manned < 2 + engine.guard_cycle())
 
     def _listen(self, now: float) -> None:
-        taken = sum(seat.taken for seat in self.board.seats)
+        taken = self.board.taken()
         if taken != self._taken or not self.board.idle() or not self.sentinel.has_backlog():
             self._taken, self._heard = taken, now
         self.is_deaf = now - self._heard > DEAF_AFTER
-        if self.is_deaf and self._may_be_locked:
-            self._may_be_locked = False
-            if self.sentinel.unlock_backlog():
-                logger.warning("A worker died while it waited for a message. The cluster's queue is free again.")
 
     def renew(self) -> float:
         renew_seats(self.board.occupied())

@@ -14,7 +14,7 @@ from django_leases.engine import Sentinel
 
 class Relay:
     def __init__(self, sentinel: Sentinel) -> None:
-        self._sentinel = sentinel
+        self.sentinel = sentinel
         self._reader, self._writer = os.pipe()
         os.set_blocking(self._writer, False)
         self._passing = threading.Lock()
@@ -32,4 +32,4 @@ class Relay:
     def _pass_on(self) -> None:
         while doorbells := os.read(self._reader, 4096):
             with self._passing:
-                self._sentinel.put_doorbells(len(doorbells))
+                self.sentinel.put_doorbells(len(doorbells))

@@ -2,16 +2,16 @@
 
 import os
 import signal
-import threading
 import time
-from contextlib import suppress
 
-from django.db import close_old_connections, connections
+from django.db import close_old_connections
 
 from django_leases import conf, db, engine
 from django_leases.cluster import inline, keeper
 from django_leases.cluster.attempt import Attempt, follow_up
 from django_leases.cluster.board import INTERRUPT, Board
+from django_leases.cluster.deputy import Deputy
+from django_leases.cluster.relay import Relay
 from django_leases.db import dialects
 from django_leases.declare import registry
 from django_leases.engine import Sentinel
@@ -30,6 +30,7 @@ LINGER = 0.25
 # How often a long turn applies CONN_MAX_AGE and the health checks, as Django does between requests.
 CONNECTION_AGE = 5.0
 
+_relay: Relay | None = None
 _board: Board | None = None
 _worker: Worker | None = None
 
@@ -47,9 +48,12 @@ def answer() -> None:
 
 def before_fork() -> None:
     """django-q2 sends no signal in the sentinel, but its first fork comes before any worker."""
-    global _board
-    if (sentinel := Sentinel.find()) and not (_board and _board.sentinel.id == sentinel.id):
-        _board = Board(sentinel)
+    global _relay, _board
+    if not (sentinel := Sentinel.find()):
+        return
+    if not _relay or _relay.sentinel.id != sentinel.id:
+        _relay, _board = Relay(sentinel), None
+    _board = _board or Board(_relay)  # on a full disk this fails and is tried again, but the pusher keeps its relay
 
 
 def on_spawn(**kwargs: object) -> None:
@@ -92,18 +96,18 @@ class Worker:
         self.attempt: Attempt | None = None
         self.actions = 0
         self._began = self._glanced = self._aged = 0.0
-        self._deputising = threading.Lock()
+        self.deputy = Deputy(board, self.seat)
         keeper.start(board)
         signal.signal(INTERRUPT, lambda *_: self.attempt.interrupt() if self.attempt else None)
-        threading.Thread(target=self._deputise, name="django_leases deputy", daemon=True).start()
+        self.deputy.start()
 
     def take_turn(self) -> None:
         # A fork while the deputy is in the database would hand the keeper half a transaction.
-        if self._deputising.acquire(blocking=False):
+        if self.deputy.in_database.acquire(blocking=False):
             try:
                 keeper.start(self.board)
             finally:
-                self._deputising.release()
+                self.deputy.in_database.release()
         self._began = self._glanced = self._aged = time.monotonic()
         done = Claim(self.taker, takes=not self.sentinel.is_stopping(), answers=True).run()
         try:
@@ -159,25 +163,6 @@ class Worker:
             self._aged = now
             close_old_connections()
         return True
-
-    def _deputise(self) -> None:
-        """While the keeper is silent, does its work for this worker, and gets an idle one to start another."""
-        rung_at = 0.0
-        while True:
-            time.sleep(min(1, conf.settings().lease_ttl / 10))
-            if not self.board.keeper_is_silent():
-                continue
-            with self._deputising, suppress(Exception):
-                try:
-                    self.seat.enforce()
-                    if self.seat.token:
-                        keeper.renew_seats([self.seat])
-                finally:
-                    connections.close_all()
-            is_free = not self.seat.busy and not self.sentinel.has_backlog()
-            if is_free and time.monotonic() - rung_at > 1 and self.board.keeper_is_dead():
-                rung_at = time.monotonic()
-                self.board.relay.ring(1)
 
 
 def on_connection(connection: dialects.Connection, **kwargs: object) -> None:

@@ -1,15 +1,19 @@
 """Holders that die or stall."""
 
 import time
+from functools import partial
 
 import pytest
+from django_q.tasks import async_task
+from django_q.tasks import result as result_of
 
 from django_leases import cancel, snapshot
+from django_leases.cluster.deputy import STUCK_AFTER
 from tests.app.tasks import at_most_once, endless_async, hold_the_gil, kill_worker, work
 from tests.cluster.support import backlog, cause, finished, scope_status, succeeded, wait_until_drained
 from tests.harness import alive, kill, peak, stays, wait_until
 
-TTL = 2
+TTL = 4  # a renewal may come half of this late, as on a loaded machine
 
 
 @pytest.fixture(autouse=True)
@@ -128,16 +132,37 @@ def test_a_sweep_cut_short_by_killing_the_keeper_is_finished_by_the_next(site, j
     assert sorted(run.label for run in journal.runs() if run.outcome == "returned") == labels
 
 
-def test_a_cluster_whose_idle_workers_were_killed_recovers(site, journal):
+@pytest.mark.parametrize("keeper", ["lives", "dies with them", "dies after them"])
+def test_a_cluster_whose_idle_workers_were_killed_recovers(site, journal, keeper):
     cluster = site.cluster().ready()
     wait_until(lambda: len(cluster.workers()) == 2)
+    first_keeper = cluster.keeper()
     for pid in cluster.workers():
         kill(pid)
+    if keeper == "dies after them":
+        wait_until(lambda: len(cluster.workers()) == 2)
+    if keeper != "lives":
+        kill(first_keeper)
     assert succeeded(work.enqueue("job"))
     assert journal.labels() == ["job"]
+    wait_until(cluster.keeper)
+
+
+def test_the_queues_lock_is_not_taken_from_a_frozen_worker(site):
+    cluster = site.cluster().ready()
+    wait_until(lambda: len(cluster.workers()) == 2)
+    one, other = cluster.workers()
+    for pid in one, other, one:  # whichever has the lock at first, each is frozen with it
+        cluster.freeze(pid)
+        task = async_task("math.floor", 1.5)
+        assert stays(lambda: "free again" not in cluster.log, STUCK_AFTER + 1)
+        cluster.thaw()
+        wait_until(partial(result_of, task))
+    assert "Traceback" not in cluster.log
 
 
 def test_a_cancelled_body_is_stopped_before_its_slot_goes_to_another(site, journal):
+    site.configure(LEASES={"LEASE_TTL": 600})
     site.cluster(workers=3)
     results = [
         work.enqueue("sync held", ["one:s"], gate="never"),

@@ -63,7 +63,7 @@ def test_a_cluster_whose_pusher_or_worker_died_in_mid_message_is_reported(cluste
     async_task("math.floor", 1.5)
     wait_until(lambda: not alive(victim))
     work.enqueue("job")
-    # Not any advice: a cluster also counts as starved for a moment before the keeper frees its queue.
+    # Not any advice: a cluster may count as starved for a moment before its queue is freed.
     wait_until(lambda: "idle workers have not taken it" in snapshot()["health"]["advice"], interval=0.2)
     assert (snapshot()["health"]["condition"], journal.runs()) == ("starved", [])
 
@@ -71,3 +71,11 @@ def test_a_cluster_whose_pusher_or_worker_died_in_mid_message_is_reported(cluste
 def test_a_killed_cluster_leaves_no_file(cluster, tmp_path):
     cluster.kill()
     assert not list((tmp_path / "tmp").iterdir())
+
+
+def test_a_cluster_that_started_on_a_full_disk_is_rung_once_there_is_room(site, journal):
+    journal.open("disk-full")
+    cluster = site.cluster(workers=1, env={"FULL_DISK": "1"})
+    wait_until(lambda: cluster.pusher() and "No space left" in cluster.log)
+    journal.close("disk-full")
+    assert_works_and_stops(cluster.ready())

@@ -2,13 +2,14 @@
 
 import json
 import os
+import sys
 import threading
 import time
 from datetime import timedelta
 
 from django.utils import timezone
 
-from tests.harness.traps import die_in_passing
+from tests.harness.traps import die_in_passing, fill_the_disk
 from tests.settings import *  # noqa: F403
 
 globals().update(json.loads(os.environ["HARNESS_SETTINGS"]))
@@ -20,3 +21,6 @@ if skew := float(os.environ.get("CLOCK_SKEW", 0)):  # seconds by which this host
 
 if os.environ.get("DIE_IN_PASSING"):
     threading.setprofile_all_threads(die_in_passing)
+
+if os.environ.get("FULL_DISK"):
+    sys.addaudithook(fill_the_disk)
