@@ -68,7 +68,13 @@ class Excuses:
         ]
 
     def was_killed(self, run):
-        return any(run.started <= kill.ended and self.may_hold(run, kill.began) for kill in self.having("kill", run))
+        # The database may finish a grant whose worker was killed just after it had sent the commit.
+        after = STEP if run.outcome == "never started" else -math.inf
+        return any(
+            (run.started <= kill.ended or self.free_time(run, kill.ended, run.started) <= after)
+            and self.may_hold(run, kill.began)
+            for kill in self.having("kill", run)
+        )
 
     def was_frozen(self, run):
         return any(

@@ -74,7 +74,7 @@ class Stage:
             if not is_expected:
                 self.remark("host ended", f"{host.log_path.name} ended by itself")
             host.kill()
-            with self.lock_for(self.redis):  # django-q2 does not start without its broker
+            with self.lock_for(self.redis or self.database):  # django-q2 does not start without its broker
                 self._start(*place)
                 self._wait_for(*place)
 

@@ -175,6 +175,13 @@ def test_a_crash_before_the_body_needs_a_fault_too(story):
     assert story.verdict() == set()
 
 
+@pytest.mark.parametrize(("killed", "verdict"), [(4.99, set()), (2, {"lease lost without a cause"})])
+def test_a_grant_may_commit_just_after_its_worker_was_killed(story, killed, verdict):
+    story.action("a", "fragile", state="failed", crashes=[Crash(WORKER, 5, 6)])
+    story.fault("kill", killed - 0.01, killed, pid=WORKER)
+    assert story.verdict() == verdict
+
+
 def test_an_action_must_not_run_beside_itself(story):
     story.run("a", 1, 3, outcome="Defer")
     story.done("a", 2, 4, pid=OTHER)

@@ -1,7 +1,7 @@
 from django.tasks import TaskResultStatus
 
 from django_leases import snapshot
-from django_leases.models import LeaseSlot
+from django_leases.models import Action, LeaseSlot
 from tests.app.tasks import work
 from tests.harness import wait_until
 
@@ -35,7 +35,8 @@ def scope_status(name, status=None):
 
 
 def wait_until_drained():
-    wait_until(lambda: not any(snapshot()["actions"][state] for state in ["waiting", "deferred", "running"]))
+    # One query: a snapshot counts each state apart, and can miss an action that moves between two.
+    wait_until(lambda: not Action.objects.filter(state__in=["waiting", "deferred", "running"]).exists())
     assert not LeaseSlot.objects.exists()
 
 

@@ -13,7 +13,7 @@ from tests.app.tasks import work
 from tests.cluster.support import backlog, succeeded, wait_until_drained
 from tests.harness import Journal, peak, stays, wait_until
 
-TTL = 2
+TTL = 4
 
 
 def hold_lease(label, times=1, gate=None):

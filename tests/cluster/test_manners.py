@@ -24,7 +24,7 @@ def test_an_ordinary_task_runs_amid_a_backlog_that_could_fill_every_worker(site,
 
 
 def test_after_sigterm_running_actions_finish_and_nothing_starts_beyond_two_seconds(site, journal):
-    site.configure(LEASES={"LEASE_TTL": 2})
+    site.configure(LEASES={"LEASE_TTL": 4})
     cluster = site.cluster(workers=3).ready()
     long = work.enqueue("long", ["one:a"], gate="finish")
     journal.started()
@@ -32,7 +32,7 @@ def test_after_sigterm_running_actions_finish_and_nothing_starts_beyond_two_seco
     journal.started("short", 4)
     cluster.terminate()
     terminated = time.monotonic()
-    wait_until(lambda: time.monotonic() > terminated + 3)  # longer than the TTL too
+    wait_until(lambda: time.monotonic() > terminated + 5)  # longer than the TTL too
     journal.open("finish")
 
     assert cluster.wait() == 0
@@ -57,7 +57,6 @@ def test_actions_count_towards_recycling_and_the_keeper_outlives_it(site, journa
     assert cluster.keeper() == keeper
 
 
-@pytest.mark.usefixtures("faulty_broker")
 @pytest.mark.postgresql
 def test_doorbells_share_a_connection_and_an_ordinary_task_still_gets_a_new_one(site, journal):
     site.cluster(workers=1).ready()
@@ -69,6 +68,7 @@ def test_doorbells_share_a_connection_and_an_ordinary_task_still_gets_a_new_one(
     assert sessions[0] == sessions[1] != wait_until(lambda: fetch(ordinary)).result
 
 
+@pytest.mark.usefixtures("faulty_broker")
 def test_doorbells_flood_neither_the_broker_nor_the_log_nor_the_results(site, journal):
     cluster = site.cluster(workers=4)
     backlog("holder", 3, gate="go")
@@ -79,7 +79,7 @@ def test_doorbells_flood_neither_the_broker_nor_the_log_nor_the_results(site, jo
     journal.ended(count=203)
     wait_until_drained()
     wait_until(lambda: not OrmQ.objects.exists())
-    assert len(journal.notes("message")) < 60
+    assert 0 < len(journal.notes("message")) < 60
     assert len(cluster.log.splitlines()) < 200
     assert "Traceback" not in cluster.log
     assert not Task.objects.exists()

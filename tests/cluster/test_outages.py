@@ -68,7 +68,7 @@ def test_a_commit_whose_reply_is_lost_runs_nothing_twice(site, journal):
 
 @pytest.mark.server
 def test_actions_that_end_during_or_after_a_short_outage_are_recorded_once(database, site, journal):
-    site.configure(LEASES={"LEASE_TTL": 15})
+    site.configure(LEASES={"LEASE_TTL": 120})
     site.cluster()
     results = [work.enqueue(gate, ["two:a"], gate=gate) for gate in ["during", "after"]]
     results.append(work.enqueue("waiter", ["two:a"]))

@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import pytest
 from django.utils.module_loading import import_string
@@ -20,11 +21,16 @@ def deploy(site):
     return lambda release, **options: site.cluster(workers=1, env={"RELEASE": release}, **options).ready()
 
 
-def firing(journal, witness):
-    """The routines that fire while `witness` ticks twice, once a tick already under way has had its time."""
+def assert_firing(journal, witness, *others):
+    """These fire twice each and no others do, once a tick already under way has had its time."""
     seen = len(journal.runs(witness))
-    first, *_, last = journal.started(witness, seen + 3)[seen:]
-    return {run.label for run in journal.runs() if first.started + 0.5 < run.started <= last.started}
+    since = journal.started(witness, seen + 1)[seen].started + 0.5
+
+    def fired():
+        return Counter(run.label for run in journal.runs() if run.started > since)
+
+    wait_until(lambda: fired() >= Counter([witness, *others] * 2))
+    assert set(fired()) == {witness, *others}
 
 
 def test_sixteen_processes_that_register_one_routine_at_once_make_one_chain(site):
@@ -52,7 +58,7 @@ def test_registering_while_a_tick_runs_keeps_one_chain_and_unregistering_ends_it
     assert snapshot()["routines"]["duplicate_chains"] == 0
     unregister_routine("sync")
     journal.open("finish")
-    wait_until(lambda: not any(snapshot()["actions"][state] for state in ["running", "waiting", "scheduled"]))
+    wait_until(lambda: not Action.objects.filter(state__in=["running", "waiting", "scheduled"]).exists())
     assert len(journal.runs()) == 1
 
 
@@ -64,7 +70,7 @@ def test_a_deploy_changes_the_routines_and_old_code_does_not_change_them_back(de
     journal.started("added")
     kill(old.keeper())
     wait_until(old.keeper)
-    assert firing(journal, "added") == {"added", "rescheduled", "tick"}
+    assert_firing(journal, "added", "rescheduled", "tick")
     assert snapshot()["routines"]["duplicate_chains"] == 0
 
 
@@ -74,7 +80,7 @@ def test_a_rollback_takes_effect(deploy, journal):
     new.terminate()
     new.wait()
     deploy("old")
-    assert firing(journal, "removed") == {"removed"}
+    assert_firing(journal, "removed")
 
 
 def pause_added():
@@ -87,7 +93,7 @@ def test_a_pause_outlasts_a_restart(deploy, site, journal):
     site.call(pause_added)
     first.kill()
     deploy("new")
-    assert firing(journal, "rescheduled") == {"rescheduled"}
+    assert_firing(journal, "rescheduled")
 
 
 def enqueue_added_action():

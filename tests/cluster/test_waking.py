@@ -107,17 +107,19 @@ def test_a_failing_broker_harms_neither_the_caller_nor_the_finishing_action(site
 
 @pytest.mark.usefixtures("faulty_broker")
 def test_the_keeper_rings_again_for_a_lost_message(site, journal):
-    site.cluster().ready()
+    cluster = site.cluster().ready()
+    cluster.freeze(cluster.keeper())  # or it might find the action first, and no message would be sent
     journal.open("broker-loses")
     result = work.enqueue("job")
     assert journal.notes("message")
     journal.close("broker-loses")
+    cluster.thaw()
     assert succeeded(result)
 
 
 @pytest.mark.usefixtures("faulty_broker")
-def test_a_message_delivered_twice_at_once_and_again_later_makes_one_run(site, journal):
-    site.cluster(workers=3).ready()
+def test_a_message_delivered_twice_at_once_and_again_later_makes_one_run(start_without_keeper, journal):
+    start_without_keeper(workers=3)
     journal.open("broker-triples")
     result = work.enqueue("job", seconds=0.3)
     assert succeeded(result)

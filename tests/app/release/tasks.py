@@ -8,7 +8,7 @@ from tests.app.tasks import hold
 RELEASE = os.environ.get("RELEASE", "new")
 
 
-@routine(every={"old": 3600, "new": 1}[RELEASE], name="rescheduled")
+@routine(name="rescheduled", **{"old": {"cron": "@yearly"}, "new": {"every": 1}}[RELEASE])
 def rescheduled():
     hold("rescheduled")
 
